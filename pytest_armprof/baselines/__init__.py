@@ -1,0 +1,1 @@
+"""The store of baselines, and the fingerprint of the machine."""

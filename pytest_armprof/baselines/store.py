@@ -1,0 +1,150 @@
+"""Baselines on disk: a folder for each class of machine, and a file for each test.
+
+With a file a test, two branches that update different tests cannot conflict, and git can tell
+which commit last changed an entry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_armprof.baselines.fingerprint import short_hash, slug
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.formats import native
+from pytest_armprof.formats.files import cannot_write, check_writable, write_all
+from pytest_armprof.formats.json_text import InvalidFileError
+from pytest_armprof.model import Baseline, Machine, Measurement
+
+_LOCK_SECONDS = 120
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.cache = folder / ".cache"
+        self._paths: dict[tuple[str, str], Path] = {}
+        self._by_test: dict[str, list[Baseline]] = {}
+
+    def load(self) -> list[Baseline]:
+        """Read every baseline. One bad file stops the run, so that nothing is overwritten."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise ArmprofError(f"{self.folder} is a file; the baseline must be a folder")
+        self._paths, self._by_test = {}, {}
+        for path in sorted(self.folder.glob("*/*.[jJ][sS][oO][nN]")):
+            if path.parent.name.startswith(".") or path.name.startswith("."):
+                continue
+            baseline = read_baseline(path)
+            key = baseline.machine.name, baseline.test
+            if key in self._paths:
+                raise ArmprofError(
+                    f"{self._paths[key]} and {path} are baselines of the same test; delete one"
+                )
+            self._paths[key] = path
+            self._by_test.setdefault(baseline.test, []).append(baseline)
+        return self.baselines
+
+    @property
+    def baselines(self) -> list[Baseline]:
+        return [baseline for group in self._by_test.values() for baseline in group]
+
+    def find(self, test: str, machine: Machine) -> Baseline | None:
+        """This machine's baseline; else another's, whose code can still be paired with."""
+        return max(
+            self._by_test.get(test, ()),
+            key=lambda found: (found.machine.name == machine.name, found.recorded),
+            default=None,
+        )
+
+    def path_of(self, baseline: Baseline) -> Path:
+        known = self._paths.get((baseline.machine.name, baseline.test))
+        # The hash keeps apart ids that differ only in case, script or their 300th character.
+        name = slug(baseline.test.rpartition(".py::")[2], 48).replace(".", "_") or "test"
+        return known or self.folder / baseline.machine.name / f"{name}-{short_hash(baseline.test, 10)}.json"
+
+    def prepare(self) -> None:
+        """Make sure that an update could be written."""
+        check_writable(self.folder, folder=True)
+        for folder in {self.cache, *(path.parent for path in self._paths.values())}:
+            self._refuse_links(folder)
+            check_writable(folder, folder=True)
+        if not (self.cache / ".gitignore").exists():
+            write_all({self.cache / ".gitignore": "*\n"})
+
+    def update(self, baselines: Iterable[Baseline], remove: Iterable[Baseline] = ()) -> None:
+        """Write these and delete those. Every other entry is left as it is."""
+        texts = {self.path_of(b): native.dumps(_rounded(b)) for b in baselines}
+        with self.locked():
+            for folder in {path.parent for path in texts}:
+                self._refuse_links(folder)
+            for leftover in self.cache.glob(".*.tmp"):
+                leftover.unlink(missing_ok=True)
+            write_all(texts, staging=self.cache)
+            for path in {self.path_of(baseline) for baseline in remove} - texts.keys():
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as error:
+                    raise cannot_write(path, error) from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        self.prepare()
+        self._refuse_links(self.cache / "lock")
+        try:
+            with FileLock(self.cache / "lock", _LOCK_SECONDS):
+                yield
+        except Timeout:
+            raise ArmprofError(
+                f"another update has held {self.cache / 'lock'} for {_LOCK_SECONDS} s; "
+                "wait for it or stop it, then update again"
+            ) from None
+        except OSError as error:
+            raise cannot_write(self.cache, error) from None
+
+    def _refuse_links(self, path: Path) -> None:
+        # The folder comes with a pull request, and a link in it could lead anywhere.
+        if path.is_symlink():
+            raise ArmprofError(f"{path} is a symbolic link; remove it, then update again")
+
+
+def read_baseline(path: Path) -> Baseline:
+    try:
+        baseline = native.read(path)
+        if not isinstance(baseline, Baseline):
+            raise InvalidFileError("it is a report, not a baseline")
+    except native.NewerVersionError as error:
+        raise ArmprofError(f"cannot use the baseline {path}: {error}") from None
+    except InvalidFileError as error:
+        raise ArmprofError(
+            f"cannot use the baseline {path}: {error}. Restore it or keep one side of the merge, "
+            "or delete it and run pytest --armprof-update. Nothing was changed."
+        ) from None
+    return baseline
+
+
+def _rounded(baseline: Baseline) -> Baseline:
+    """Timed values to five figures, more than any clock supports. Counts stay exact."""
+
+    def short(value: float) -> float:
+        return float(f"{value:.5g}")
+
+    def shortened(measured: Measurement) -> Measurement:
+        if not measured.probes:
+            return measured
+        return replace(
+            measured,
+            value=short(measured.value),
+            samples=tuple(map(short, measured.samples)),
+            cpu_share=round(measured.cpu_share, 3),
+            spread=round(measured.spread, 3),
+            probes={name: short(value) for name, value in sorted(measured.probes.items())},
+            parts={path: short(value) for path, value in sorted(measured.parts.items())},
+        )
+
+    benchmarks = sorted(map(shortened, baseline.benchmarks), key=lambda measured: measured.id)
+    environment = dict(sorted(baseline.environment.items()))
+    return replace(baseline, benchmarks=tuple(benchmarks), environment=environment)

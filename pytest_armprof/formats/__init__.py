@@ -1,0 +1,1 @@
+"""Readers and writers: our JSON, Arm NN, the evaluation kit, and other tools."""

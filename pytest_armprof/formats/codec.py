@@ -1,0 +1,57 @@
+"""Dataclasses to and from JSON values. A field that holds its default is left out."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+Value = TypeVar("Value")
+
+
+def encode(value: object) -> Any:
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    if isinstance(value, dict):
+        return {key: encode(item) for key, item in value.items()}
+    kind: type = type(value)
+    return {
+        name: encode(item)
+        for name, default in _defaults(kind).items()
+        if (item := getattr(value, name)) != default
+    }
+
+
+def decode(kind: type[Value], value: Any) -> Value:
+    """Build a dataclass from JSON that is already known to be valid."""
+    return cast(Value, _decoder(cast(type, kind))(value))
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(kind)
+        if not field.metadata.get("transient")
+    }
+
+
+@cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin in (types.UnionType, Union):
+        return lambda value: None if value is None else _decoder(inner[0])(value)
+    if origin in (tuple, list):
+        return lambda value: origin(map(_decoder(inner[0]), value))
+    if origin is dict:
+        return lambda value: {key: _decoder(inner[1])(item) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = get_type_hints(kind)
+        return lambda value: kind(**{k: _decoder(hints[k])(item) for k, item in value.items()})
+    return lambda value: value

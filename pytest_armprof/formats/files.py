@@ -1,0 +1,104 @@
+"""Reading text however it was saved, and writing it so that a crash loses nothing."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_armprof.errors import ArmprofError
+
+MAX_FILE_BYTES = 256 << 20
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            # A pipe or device has no size, so it is read up to the limit.
+            data = b"" if size > MAX_FILE_BYTES else file.read(size or MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ArmprofError(f"cannot read {path}: {error.strerror}; check the path") from None
+    if max(size, len(data)) > MAX_FILE_BYTES:
+        raise ArmprofError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB; split it up")
+    return data
+
+
+def decode_text(data: bytes) -> str:
+    """Text with plain newlines, from UTF-8, 16 or 32. Bytes that are none of these become U+FFFD."""
+    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+    if encoding is None:
+        even, odd = data[0:4000:2], data[1:4000:2]
+        encoding = "utf-8"
+        if odd.count(0) > 0.7 * len(odd) > 2 * even.count(0):
+            encoding = "utf-16-le"
+        elif even.count(0) > 0.7 * len(even) > 2 * odd.count(0):
+            encoding = "utf-16-be"
+    text = data.decode(encoding, "replace").lstrip("\ufeff")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    if path.exists() and not path.is_file() and not path.is_dir():
+        # Such as /dev/stdout, which must not be replaced.
+        path.write_bytes(_encoded(text))
+    else:
+        write_all({path: text})
+
+
+def write_all(files: Mapping[Path, str], staging: Path | None = None) -> None:
+    """Replace files atomically. All are written out first, so a full disk changes none."""
+    staged: dict[Path, Path] = {}
+    path = staging
+    try:
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            staged[path] = (staging or path.parent) / f".{uuid.uuid4().hex}.tmp"
+            with staged[path].open("xb") as file:
+                file.write(_encoded(text))
+                file.flush()
+                os.fsync(file.fileno())
+        for path, temporary in staged.items():
+            os.replace(temporary, path)
+    except OSError as error:
+        raise cannot_write(path, error) from None
+    finally:
+        for temporary in staged.values():
+            temporary.unlink(missing_ok=True)
+
+
+def check_writable(path: Path, *, folder: bool = False) -> None:
+    """Fail now, not after minutes of measuring, if ``path`` cannot be written."""
+    try:
+        if path.exists() and not folder:
+            # Opening to append changes nothing, and refuses a folder or a read-only file.
+            path.open("ab").close()
+            if not path.is_file():
+                return
+        parent = path if folder else path.parent
+        parent.mkdir(parents=True, exist_ok=True)
+        probe = parent / f".{uuid.uuid4().hex}.tmp"
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path | None, error: OSError) -> ArmprofError:
+    return ArmprofError(
+        f"cannot write {path}: {error.strerror}; put that right or choose another path"
+    )
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")

@@ -1,0 +1,61 @@
+"""Our own reports and baselines, validated on every read and write."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from pytest_armprof.formats import json_text
+from pytest_armprof.formats.codec import decode, encode
+from pytest_armprof.formats.files import decode_text, read_bytes
+from pytest_armprof.formats.json_text import InvalidFileError
+from pytest_armprof.model import Baseline, Report
+
+SCHEMA_VERSION = 1
+
+_KINDS: dict[str, type[Report] | type[Baseline]] = {"report": Report, "baseline": Baseline}
+
+
+class NewerVersionError(InvalidFileError):
+    """The file is not broken: this installation is too old for it."""
+
+
+def dumps(value: Report | Baseline) -> str:
+    kind = "report" if isinstance(value, Report) else "baseline"
+    document = {"format": f"armprof-{kind}", "schema_version": SCHEMA_VERSION, **encode(value)}
+    document["benchmarks"] = document.pop("benchmarks")
+    json_text.validate(document, kind)
+    return json_text.dump(document)
+
+
+def read(path: Path) -> Report | Baseline:
+    return from_document(json_text.parse(decode_text(read_bytes(path))))
+
+
+def from_document(document: Any) -> Report | Baseline:
+    if not isinstance(document, dict):
+        raise InvalidFileError("the top level is not an object, as in a report or baseline")
+    version = document.get("schema_version")
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise NewerVersionError(
+            f"its schema_version is {version}, newer than the {SCHEMA_VERSION} that this "
+            "installation reads; upgrade pytest-armprof"
+        )
+    is_baseline = document.get("format") == "armprof-baseline" or "test" in document
+    kind = "baseline" if is_baseline else "report"
+    json_text.validate(document, kind)
+    fields = {k: v for k, v in document.items() if k not in ("format", "schema_version")}
+    value: Report | Baseline = decode(_KINDS[kind], fields)
+    _check_consistency(document["benchmarks"])
+    return value
+
+
+def _check_consistency(benchmarks: list[dict[str, Any]]) -> None:
+    seen = set()
+    for index, benchmark in enumerate(benchmarks):
+        if benchmark["id"] in seen:
+            raise InvalidFileError(f"benchmarks[{index}].id: {benchmark['id']!r} appears twice")
+        seen.add(benchmark["id"])
+        low, high = benchmark.get("interval") or (0, 0)
+        if low > high:
+            raise InvalidFileError(f"benchmarks[{index}].interval: it ends before it starts")

@@ -1,0 +1,1 @@
+"""Statistics and verdicts: no clock, no I/O."""

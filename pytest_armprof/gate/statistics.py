@@ -1,0 +1,93 @@
+"""Estimates and intervals for small samples with outliers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import fmean, median, quantiles, variance
+
+TRIM = 0.2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A centre with its standard error and degrees of freedom."""
+
+    centre: float
+    error: float
+    freedom: int
+
+    def margin(self, alpha: float) -> float:
+        """How far the truth may lie on one side of the centre, but for a chance of ``alpha``."""
+        return self.error * t_quantile(alpha, self.freedom)
+
+    def ratio_interval(self, alpha: float = 0.025) -> tuple[float, float]:
+        """The interval as ratios, for an estimate of a log ratio."""
+        margin = min(self.margin(alpha), 50.0)
+        return math.exp(self.centre - margin), math.exp(self.centre + margin)
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    """The 20% trimmed mean with Tukey and McLaughlin's error; the plain mean of under five.
+
+    Now and then a process is 20% off for its whole life. Trimming keeps one such sample from
+    widening the interval until a dozen more have been taken.
+    """
+    ordered, count = sorted(samples), len(samples)
+    cut = int(TRIM * count)
+    kept = ordered[cut : count - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    error = math.sqrt(variance(winsorised) * count) / len(kept)
+    return Estimate(fmean(kept), error, len(kept) - 1)
+
+
+def difference(old: Estimate, new: Estimate) -> Estimate:
+    """``new`` less ``old`` for independent samples, with Welch's degrees of freedom."""
+    error = math.hypot(old.error, new.error)
+    weight = old.error**4 / old.freedom + new.error**4 / new.freedom
+    freedom = int(error**4 / weight) if weight else old.freedom + new.freedom
+    return Estimate(new.centre - old.centre, error, max(freedom, 1))
+
+
+def interquartile_range(values: Sequence[float]) -> float:
+    if len(values) < 2:
+        return 0.0
+    low, _, high = quantiles(values, method="inclusive")
+    return high - low
+
+
+def relative_spread(values: Sequence[float]) -> float:
+    return interquartile_range(values) / (median(values) or 1)
+
+
+def median_error(values: Sequence[float]) -> float:
+    """The standard error of the median, from the quartiles so that outliers do not count."""
+    return 1.253 * interquartile_range(values) / 1.349 / math.sqrt(len(values))
+
+
+@cache
+def t_quantile(alpha: float, freedom: int) -> float:
+    """The value that Student's t exceeds with probability ``alpha``."""
+    # SciPy would do this, at forty times the size of this package.
+    freedom = min(freedom, 1000)
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        if (1 - _central_probability(angle, freedom)) / 2 > alpha:
+            low = angle
+        else:
+            high = angle
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _central_probability(angle: float, freedom: int) -> float:
+    """P(|t| < sqrt(freedom) tan(angle)), by the finite series for whole degrees of freedom."""
+    odd, cosine = freedom % 2, math.cos(angle)
+    term, series = cosine if odd else 1.0, 0.0
+    for power in range(odd, freedom - 1, 2):
+        series += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    series *= math.sin(angle)
+    return 2 / math.pi * (angle + series) if odd else series

@@ -1,0 +1,242 @@
+"""The frozen values that the layers exchange. Times are nanoseconds throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["call", "scope", "kernel"]
+Verdict = Literal["ok", "regressed", "improved", "inconclusive", "new", "error"]
+Method = Literal["paired", "stored", "direct"]
+DetailMode = Literal["events-only", "details-with-events", "details-only"]
+
+TIME = "time"
+
+
+@dataclass(frozen=True)
+class Counter:
+    """An instrument's reading over every entry of a scope: the sum, or else the peak."""
+
+    value: float
+    unit: str
+    peak: bool = False
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What was recorded under one name at one place in the tree, in nanoseconds."""
+
+    name: str
+    kind: Kind
+    count: int
+    total: float
+    min: float
+    median: float
+    max: float
+    guid: int | None = None
+    ops: float | None = None
+    bytes_read: float | None = None
+    bytes_written: float | None = None
+    counters: dict[str, Counter] = field(default_factory=dict)
+    samples: tuple[float, ...] = ()
+    dropped: int = 0
+    children: tuple[Stats, ...] = ()
+    in_children: float | None = field(default=None, repr=False, metadata={"transient": True})
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count if self.count else 0.0
+
+    @property
+    def self_time(self) -> float:
+        """The total less the children's. Zero where concurrent children add up to more."""
+        if self.in_children is not None:
+            return self.total - self.in_children
+        return max(0.0, self.total - sum(child.total for child in self.children))
+
+    @property
+    def rates(self) -> dict[str, float]:
+        """The declared operations and bytes per second, and per cycle where cycles were read."""
+        cycles = self.counters.get("cycles")
+        spans = {"second": self.total / 1e9, "cycle": cycles.value if cycles else 0}
+        work = {"ops": self.ops, "bytes_read": self.bytes_read, "bytes_written": self.bytes_written}
+        return {
+            f"{name}_per_{span}": amount / length
+            for span, length in spans.items()
+            for name, amount in work.items()
+            if length and amount is not None
+        }
+
+
+def walk(tree: Iterable[Stats], prefix: str = "") -> Iterator[tuple[str, Stats]]:
+    """Every node with its path, such as ``decode/header``, parents first."""
+    for node in tree:
+        yield prefix + node.name, node
+        yield from walk(node.children, f"{prefix}{node.name}/")
+
+
+@dataclass(frozen=True)
+class Description:
+    """The shapes, types and parameters of the scopes that carry the same GUID."""
+
+    guid: int
+    name: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Span:
+    """One entry of a scope on a timeline, in the lane of its thread or device."""
+
+    name: str
+    kind: Kind
+    lane: str
+    start: float
+    duration: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A tree of timings and the details that belong to it."""
+
+    tree: tuple[Stats, ...] = ()
+    details: tuple[Description, ...] = ()
+    timeline: tuple[Span, ...] = ()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The stable facts that make stored times comparable. A board has only a name."""
+
+    name: str
+    facts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Code:
+    """Which code a baseline measured, and where it may be found again."""
+
+    sources: tuple[str, ...]
+    digest: str
+    outline: str
+    commit: str | None = None
+    dirty: bool = False
+    snapshot: str | None = None
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One benchmark's value per call, with one sample for each process that measured it.
+
+    ``cpu_share`` is the part of the value that a slower machine stretches, ``spread`` is how much
+    the turns varied, and ``probes`` are the times of fixed loops run beside the best sample.
+    """
+
+    id: str
+    value: float
+    samples: tuple[float, ...]
+    metric: str = TIME
+    unit: str = "ns"
+    cpu_share: float = 0.0
+    spread: float = 0.0
+    probes: dict[str, float] = field(default_factory=dict)
+    parts: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What is stored for one test on one class of machine."""
+
+    test: str
+    recorded: str
+    machine: Machine
+    benchmarks: tuple[Measurement, ...]
+    body: str | None = None
+    code: Code | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Change:
+    """A scope or kernel's value per call of its benchmark, before and after."""
+
+    path: str
+    old: float
+    new: float
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True)
+class FunctionChange:
+    """A project function before and after, per call of the benchmark, under a profiler.
+
+    ``old`` and ``new`` include everything it calls; the ``own`` times leave out other project
+    functions but keep the libraries that it calls itself.
+    """
+
+    name: str
+    file: str
+    line: int
+    old: float
+    new: float
+    old_own: float
+    new_own: float
+    old_calls: float
+    new_calls: float
+    edited: bool
+    caller: str | None = None
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One gated measurement and the verdict on it."""
+
+    id: str
+    verdict: Verdict
+    method: Method | None
+    ratio: float | None
+    interval: tuple[float, float] | None
+    test: str | None = None
+    metric: str = TIME
+    unit: str = "ns"
+    failed: bool = False
+    accepted: bool = False
+    checks: tuple[Method, ...] = ()
+    threshold: float | None = None
+    budget: float | None = None
+    detectable: float | None = None
+    against: str | None = None
+    pairs: int = 0
+    old: float | None = None
+    new: float | None = None
+    old_samples: tuple[float, ...] = ()
+    new_samples: tuple[float, ...] = ()
+    cpu_share: float = 0.0
+    spread: float = 0.0
+    probes: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()
+    functions: tuple[FunctionChange, ...] = ()
+    tree: tuple[Stats, ...] = ()
+    details: tuple[Description, ...] = ()
+    group: str | None = None
+    info: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def over_budget(self) -> bool:
+        return self.budget is not None and self.new is not None and self.new > self.budget
+
+
+@dataclass(frozen=True)
+class Report:
+    """The verdicts of one run, or the measurements of one imported file."""
+
+    benchmarks: tuple[Benchmark, ...]
+    created: str | None = None
+    source: str | None = None
+    machine: Machine | None = None
+    commit: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    details: tuple[Description, ...] = ()

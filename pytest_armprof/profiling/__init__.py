@@ -1,0 +1,1 @@
+"""Profiler, scopes and instruments. Standard library only."""

@@ -1,0 +1,137 @@
+"""Running one callable many times under the clock."""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import keyword
+import sys
+import timeit
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.profiling.clock import now
+
+RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
+Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
+
+MAX_ITERATIONS = 10_000_000
+
+
+@dataclass
+class Call:
+    """A callable with its arguments, and what happens untimed around each call of it."""
+
+    function: Callable[..., Any]
+    arguments: Arguments
+    setup: Callable[[], Arguments | None] | None = None
+    teardown: Callable[..., object] | None = None
+    _timer: timeit.Timer | None = field(default=None, repr=False)
+
+    def prepare(self) -> Arguments:
+        return (self.setup() if self.setup else None) or self.arguments
+
+    def finish(self, arguments: Arguments) -> None:
+        if self.teardown:
+            self.teardown(*arguments[0], **arguments[1])
+
+    @property
+    def is_bare(self) -> bool:
+        return self.setup is None and self.teardown is None
+
+    def time(self, iterations: int, around: Callable[[], Any] | None = None) -> int:
+        """The time of that many calls, with the garbage collector as the test left it.
+
+        ``around`` gives a context manager to hold over each call, but not its set-up.
+        """
+        if self.is_bare and around is None:
+            return self._time_bare(iterations)
+        total = 0
+        for _ in range(iterations):
+            args, kwargs = arguments = self.prepare()
+            try:
+                with (around or _nothing)():
+                    start = now()
+                    self.function(*args, **kwargs)
+                    total += now() - start
+            finally:
+                self.finish(arguments)
+        return total
+
+    async def time_awaited(self, iterations: int, around: Callable[[], Any] | None = None) -> int:
+        total = 0
+        for _ in range(iterations):
+            args, kwargs = arguments = self.prepare()
+            try:
+                with (around or _nothing)():
+                    start = now()
+                    await self.function(*args, **kwargs)
+                    total += now() - start
+            finally:
+                self.finish(arguments)
+        return total
+
+    def _time_bare(self, iterations: int) -> int:
+        if self._timer is None:
+            self._timer = self._make_timer()
+        return int(self._timer.timeit(iterations))
+
+    def _make_timer(self) -> timeit.Timer:
+        # Spelling the call out spares each one the unpacking of *args, which would add a
+        # third to a 100 ns function.
+        args, kwargs = self.arguments
+        if len(args) > 8 or not all(k.isidentifier() and not keyword.iskeyword(k) for k in kwargs):
+            values, spelled = [args, kwargs], ["*v0", "**v1"]
+        else:
+            values = [*args, *kwargs.values()]
+            labels = [""] * len(args) + [f"{key}=" for key in kwargs]
+            spelled = [f"{label}v{index}" for index, label in enumerate(labels)]
+        names = "".join(f"v{index}, " for index in range(len(values)))
+        # timeit turns the collector off, which would hide what garbage costs.
+        collector = gc.enable if gc.isenabled() else gc.disable
+        return timeit.Timer(
+            f"function({', '.join(spelled)})",
+            f"{names}function = values; collector()",
+            now,
+            {"values": [*values, self.function], "collector": collector}
+            if values
+            else {"values": self.function, "collector": collector},
+        )
+
+
+@contextmanager
+def _nothing() -> Iterator[None]:
+    yield
+
+
+def calibrate(elapsed: Callable[[int], float], target: float) -> tuple[int, float]:
+    """How many calls take about ``target``, and how long they took. This is also the warm-up."""
+    iterations = 1
+    while True:
+        took = elapsed(iterations)
+        if took >= target * 0.7:
+            return iterations, took
+        if iterations >= MAX_ITERATIONS:
+            raise ArmprofError("the clock is not advancing; do not patch time.perf_counter_ns")
+        growth = min(10.0, target / max(took, 1))
+        iterations = min(MAX_ITERATIONS, max(iterations + 1, round(iterations * growth)))
+
+
+def refuse_lazy(result: object, name: str) -> None:
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise ArmprofError(
+            f"{name} returned a generator, so only its creation would be timed; "
+            f"measure a function that consumes it, such as lambda: list({name}(...))"
+        )
+
+
+def in_event_loop() -> bool:
+    """Whether asyncio or trio is running in this thread."""
+    return sys.get_asyncgen_hooks().firstiter is not None
+
+
+async def awaited(result: Awaitable[Any]) -> Any:
+    return await result

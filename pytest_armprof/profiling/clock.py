@@ -1,0 +1,29 @@
+"""The clocks."""
+
+from __future__ import annotations
+
+import os
+import time
+from functools import partial
+
+# freezegun swaps every module attribute that is one of the time functions. It does not look
+# inside a partial, so these keep running when a test stops the clock.
+now = partial(time.perf_counter_ns)
+process_cpu = partial(time.process_time_ns)
+thread_cpu = partial(time.thread_time_ns)
+
+
+def seconds() -> float:
+    return now() / 1e9
+
+
+def queued() -> int:
+    """How long this thread has been ready to run with no core free. Zero except on Linux."""
+    try:
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+    except OSError:
+        return 0
+    try:
+        return int(os.read(descriptor, 100).split()[1])
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,109 @@
+"""Sources of readings other than the wall clock."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import tracemalloc
+from typing import Any
+
+from pytest_armprof.profiling import clock
+
+
+class Instrument:
+    """Takes a reading over each scope.
+
+    A subclass sets ``name`` and ``unit``, and defines ``read`` if it is a running count, or
+    else ``begin`` and ``end``. Readings are summed over a scope's entries unless ``peak`` is set.
+    """
+
+    name: str
+    unit: str = "events"
+    peak: bool = False
+
+    def open(self) -> None:
+        """Get ready, or raise UnavailableError with the reason."""
+
+    def close(self) -> None:
+        """Release what ``open`` took."""
+
+    def read(self) -> float:
+        raise NotImplementedError(f"{type(self).__name__} must define read, or begin and end")
+
+    def begin(self) -> Any:
+        return self.read()
+
+    def end(self, mark: Any) -> float:
+        return float(self.read() - mark)
+
+
+class CpuTime(Instrument):
+    """The test's own thread counts the whole process and its finished children; others, their own."""
+
+    name = "cpu_time"
+    unit = "ns"
+
+    def open(self) -> None:
+        self._owner = threading.get_ident()
+
+    def read(self) -> float:
+        if threading.get_ident() != self._owner:
+            return clock.thread_cpu()
+        return clock.process_cpu() + _children_cpu()
+
+
+class Busy(CpuTime):
+    """Time on a core or in the queue for one: the part that a slower machine stretches."""
+
+    name = "busy"
+
+    def read(self) -> float:
+        return super().read() + clock.queued()
+
+
+def _children_cpu() -> float:
+    if sys.platform == "win32":
+        return os.times().children_user * 1e9
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (usage.ru_utime + usage.ru_stime) * 1e9
+
+
+class PeakMemory(Instrument):
+    """The most that Python and NumPy held at once, above what they held on entry."""
+
+    name = "peak_memory"
+    unit = "bytes"
+    peak = True
+
+    def open(self) -> None:
+        self._lock = threading.Lock()
+        self._peaks: dict[object, int] = {}
+        self._started = not tracemalloc.is_tracing()
+        if self._started:
+            tracemalloc.start()
+
+    def close(self) -> None:
+        if self._started:
+            tracemalloc.stop()
+
+    def begin(self) -> tuple[object, int]:
+        with self._lock:
+            # tracemalloc has one peak, so the open scopes take note of it before it is reset.
+            held, key = self._note_peak(), object()
+            self._peaks[key] = held
+            tracemalloc.reset_peak()
+            return key, held
+
+    def end(self, mark: tuple[object, int]) -> float:
+        with self._lock:
+            self._note_peak()
+            return self._peaks.pop(mark[0]) - mark[1]
+
+    def _note_peak(self) -> int:
+        held, peak = tracemalloc.get_traced_memory()
+        for key, before in self._peaks.items():
+            self._peaks[key] = max(before, peak)
+        return held

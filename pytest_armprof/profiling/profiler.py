@@ -1,0 +1,295 @@
+"""The Profiler: scopes, measured calls and their results."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import ExitStack
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, ParamSpec, Self, TypeVar, cast, get_args
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.model import DetailMode, Profile, Stats
+from pytest_armprof.profiling import clock
+from pytest_armprof.profiling.calls import (
+    Arguments,
+    Call,
+    RunCoroutine,
+    awaited,
+    calibrate,
+    in_event_loop,
+    refuse_lazy,
+)
+from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.recorder import Node, Recorder
+from pytest_armprof.profiling.results import Results
+from pytest_armprof.profiling.scopes import (
+    AnyDetails,
+    Scope,
+    open_node,
+    opened,
+    recording_under,
+    remember,
+)
+from pytest_armprof.profiling.subjects import RepeatedCall, watching
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_TURN = 3e6
+_MEASURING_TIME = 2e8
+_FEWEST_TURNS = 3
+
+_started: ContextVar[tuple[tuple[Profiler, str, Scope], ...]] = ContextVar(
+    "armprof_started", default=()
+)
+
+
+class Profiler:
+    """Times scopes and calls, in nanoseconds.
+
+    Inside ``with profiler:`` it also receives the module-level scopes of every thread, and its
+    instruments are read. Past ``max_events`` the totals stay exact, and medians are of the
+    events that were kept.
+    """
+
+    def __init__(
+        self,
+        *,
+        detail_mode: DetailMode = "details-with-events",
+        instruments: Iterable[str | Instrument] = (),
+        max_events: int = 1_000_000,
+    ) -> None:
+        if detail_mode not in get_args(DetailMode):
+            raise ValueError(f"detail_mode must be one of {get_args(DetailMode)}: {detail_mode!r}")
+        if max_events < 0:
+            raise ValueError(f"max_events must not be negative: {max_events}")
+        self._detail_mode = detail_mode
+        self._instruments = [_bundled(i) if isinstance(i, str) else i for i in instruments]
+        self._recorder = Recorder(max_events)
+        self._scopes: dict[str, Scope] = self._recorder.scopes
+        self._call_stats: dict[str, Stats] = {}
+        self._active: list[ExitStack] = []
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            if self._instruments:
+                stack.enter_context(watching(self._recorder, self._instruments))
+            stack.enter_context(recording_under(self._recorder.root))
+            self._active.append(stack.pop_all())
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._active.pop().close()
+        if started := _started.get():
+            _started.set(tuple(entry for entry in started if entry[0] is not self))
+
+    def scope(
+        self,
+        name: str,
+        ops: float | None = None,
+        bytes_read: float | None = None,
+        bytes_written: float | None = None,
+        details: AnyDetails | None = None,
+    ) -> Scope:
+        """A context manager or decorator that times a region under the scope now open."""
+        if ops is None and bytes_read is None and bytes_written is None and details is None:
+            try:
+                return self._scopes[name]
+            except KeyError:
+                return remember(self._scopes, name, self._recorder)
+        work = {"ops": ops, "bytes_read": bytes_read, "bytes_written": bytes_written}
+        return Scope(name, self._recorder, "scope", details, **work)
+
+    def start(self, name: str = "unnamed", **options: Any) -> None:
+        """Open a scope for ``stop`` to close. It takes the options of ``scope``."""
+        if any(entry[:2] == (self, name) for entry in _started.get()):
+            raise ArmprofError(f"{name!r} is already started; stop it before starting it again")
+        timer = self.scope(name, **options)
+        _started.set((*_started.get(), (self, name, timer)))
+        timer.__enter__()
+
+    def stop(self, name: str | None = None) -> int:
+        """Close the named scope, or the one started last, and return its duration."""
+        for entry in reversed(_started.get()):
+            if entry[0] is self and name in (None, entry[1]):
+                duration = entry[2].close()
+                _started.set(tuple(other for other in _started.get() if other is not entry))
+                if duration is not None:
+                    return duration
+        what = "nothing is" if name is None else f"{name!r} is not"
+        raise ArmprofError(f"{what} started in this thread or task; call start() first")
+
+    def __call__(
+        self,
+        function: Callable[Parameters, Result],
+        /,
+        *args: Parameters.args,
+        **kwargs: Parameters.kwargs,
+    ) -> Result:
+        """Measure ``function(*args, **kwargs)`` and return what its first call returned."""
+        return self.run(function, args=args, kwargs=kwargs)
+
+    def run(
+        self,
+        function: Callable[..., Result],
+        *,
+        args: Iterable[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        setup: Callable[[], tuple[Any, ...] | None] | None = None,
+        teardown: Callable[..., object] | None = None,
+        name: str | None = None,
+    ) -> Result:
+        """Measure a call, with ``setup`` and ``teardown`` run untimed around every repeat.
+
+        A tuple returned by ``setup`` replaces ``args``; ``teardown`` gets the call's arguments.
+        A coroutine function is awaited; inside a running event loop, await this method's result.
+        """
+        keywords = dict(kwargs or {})
+
+        def prepare() -> Arguments | None:
+            fresh = setup() if setup else None
+            if fresh is not None and not isinstance(fresh, tuple):
+                raise ArmprofError(
+                    f"setup returned a {type(fresh).__name__}; it must return None or a tuple of "
+                    "arguments, as in setup=lambda: (data,)"
+                )
+            return None if fresh is None else (fresh, keywords)
+
+        call = Call(function, (tuple(args), keywords), prepare if setup else None, teardown)
+        return cast(Result, self._run(call, name))
+
+    @property
+    def results(self) -> Results:
+        """What has been recorded since the last reset."""
+        profile = self._recorder.root.profile()
+        tree = tuple(_with_timing(node, self._call_stats.get(node.name)) for node in profile.tree)
+        return Results(in_detail_mode(replace(profile, tree=tree), self._detail_mode))
+
+    def reset(self, name: str | None = None) -> Results:
+        """Clear one top-level scope, or everything, and return the results as they stood."""
+        results, root = self.results, self._recorder.root
+        if name is not None and name not in root.children:
+            raise KeyError(f"no top-level scope is named {name!r}; there is {[*root.children]}")
+        (root if name is None else root.children[name]).reset()
+        return results
+
+    def __str__(self) -> str:
+        return str(self.results)
+
+    def _run(self, call: Call, name: str | None) -> Any:
+        __tracebackhide__ = True
+        if not callable(call.function):
+            raise ArmprofError(
+                f"a {type(call.function).__name__} cannot be measured; pass the function and its "
+                "arguments, as in profiler(parse, text), not the result of calling it"
+            )
+        if open_node(self._recorder).kind == "call" or self._recorder.repeating:
+            raise ArmprofError("a measured call cannot measure another; use a scope inside it")
+        node = self._new_call_node(name or getattr(call.function, "__name__", "call"))
+        key = self._identify(node.name, named=name is not None)
+        with ExitStack() as first_call:
+            arguments = call.prepare()
+            first_call.callback(call.finish, arguments)
+            first_call.enter_context(opened(node))
+            result = call.function(*arguments[0], **arguments[1])
+            refuse_lazy(result, node.name)
+            if inspect.isawaitable(result):
+                if in_event_loop():
+                    return self._run_in_loop(key, node, call, result, first_call.pop_all())
+                return self._run_on_own_loop(key, node, call, result, first_call)
+        self._repeat(key, node, call, None)
+        return result
+
+    def _run_on_own_loop(
+        self, key: str, node: Node, call: Call, pending: Awaitable[Any], first_call: ExitStack
+    ) -> Any:
+        import asyncio
+
+        # Not asyncio.run, which would unset the event loop that other tests may rely on.
+        loop = asyncio.new_event_loop()
+        try:
+            with first_call:
+                result = loop.run_until_complete(awaited(pending))
+            self._repeat(key, node, call, loop.run_until_complete)
+        finally:
+            loop.close()
+        return result
+
+    async def _run_in_loop(
+        self, key: str, node: Node, call: Call, pending: Awaitable[Any], first_call: ExitStack
+    ) -> Any:
+        import asyncio
+
+        with first_call:
+            result = await pending
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise ArmprofError(
+                "awaited calls can be repeated only on asyncio; under trio, time the await with "
+                "`with profiler.scope(...)` instead"
+            ) from None
+        # The calls and the clock stay on the test's loop. Only the code that directs them,
+        # which blocks, moves to a thread.
+        await asyncio.to_thread(
+            self._repeat,
+            key,
+            node,
+            call,
+            lambda timed: asyncio.run_coroutine_threadsafe(timed, loop).result(),
+        )
+        return result
+
+    def _new_call_node(self, name: str) -> Node:
+        root = self._recorder.root
+        name = "call" if name == "<lambda>" else name
+        unique, number = name, 1
+        while unique in root.children:
+            number += 1
+            unique = f"{name}#{number}"
+        return root.child(unique, "call")
+
+    def _identify(self, name: str, *, named: bool) -> str:
+        """The key that tells this call from the others that the profiler measures."""
+        return name
+
+    def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
+        subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
+        if stats := self._measure(key, subject, node.total):
+            self._call_stats[node.name] = stats
+
+    def _measure(self, key: str, subject: RepeatedCall, first_call: float) -> Stats | None:
+        iterations, _ = calibrate(lambda count: subject.turn(count).elapsed, _TURN)
+        subject.times.clear()
+        deadline = clock.now() + _MEASURING_TIME
+        while len(subject.times) < _FEWEST_TURNS or clock.now() < deadline:
+            subject.turn(iterations)
+        return subject.stats()
+
+
+def in_detail_mode(profile: Profile, mode: DetailMode) -> Profile:
+    if mode == "events-only":
+        return replace(profile, details=())
+    return replace(profile, tree=()) if mode == "details-only" else profile
+
+
+def _with_timing(once: Stats, measured: Stats | None) -> Stats:
+    """A call's measured statistics, over the scopes that its first run recorded."""
+    if measured is None:
+        return once
+    # The children are one call's, so the time that the other calls spent in them is estimated.
+    share = 1 - once.self_time / once.total if once.total else 0.0
+    return replace(
+        measured, children=once.children, counters=once.counters, in_children=measured.total * share
+    )
+
+
+def _bundled(name: str) -> Instrument:
+    from pytest_armprof.profiling.perf_counters import bundled_instruments
+
+    known = {instrument.name: instrument for instrument in bundled_instruments()}
+    if name not in known:
+        raise ArmprofError(f"there is no instrument named {name!r}; choose from {', '.join(known)}")
+    return known[name]

@@ -1,0 +1,233 @@
+"""The tree that scopes add their times to, in bounded memory."""
+
+from __future__ import annotations
+
+import math
+import threading
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pytest_armprof.model import Counter, Description, Kind, Profile, Span, Stats
+from pytest_armprof.profiling.details import Details, new_guid, plain
+
+if TYPE_CHECKING:
+    from pytest_armprof.profiling.instruments import Instrument
+
+FOLD_EVERY = 256
+MAX_NODES = 10_000
+MAX_DEPTH = 40
+MAX_SPANS = 50_000
+OVERFLOW = "(other)"
+
+
+class Tally:
+    """Exact totals, and as many single durations as the event cap has room for."""
+
+    __slots__ = ("count", "counters", "kept", "max", "min", "total", "work")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.total = 0.0
+        self.min = math.inf
+        self.max = 0.0
+        self.kept = array("d")
+        self.work: dict[str, float] = {}
+        self.counters: dict[str, Counter] = {}
+
+    def add_work(self, work: Mapping[str, float]) -> None:
+        for name, amount in work.items():
+            self.work[name] = self.work.get(name, 0) + amount
+
+    def add_counter(self, name: str, reading: Counter) -> None:
+        if before := self.counters.get(name):
+            values = before.value, reading.value
+            reading = Counter(max(values) if reading.peak else sum(values), before.unit, before.peak)
+        self.counters[name] = reading
+
+    def absorb(self, other: Tally) -> None:
+        self.count += other.count
+        self.total += other.total
+        self.min = min(self.min, other.min)
+        self.max = max(self.max, other.max)
+        self.kept += other.kept
+        self.add_work(other.work)
+        for name, reading in other.counters.items():
+            self.add_counter(name, reading)
+
+
+class Node:
+    """One name at one place in the tree."""
+
+    __slots__ = (
+        "children",
+        "depth",
+        "description",
+        "earlier",
+        "kind",
+        "name",
+        "pending",
+        "recorder",
+        "tally",
+    )
+
+    def __init__(self, name: str, kind: Kind, recorder: Recorder, depth: int = 0) -> None:
+        self.name = name
+        self.kind = kind
+        self.recorder = recorder
+        self.depth = depth
+        self.children: dict[str, Node] = {}
+        self.description: Description | None = None
+        # Appending to a list is atomic and cheap; the sums are made a batch at a time.
+        self.pending: list[float] = []
+        self.tally = Tally()
+        # What a reset took out of the results. The gate still needs it.
+        self.earlier = Tally()
+
+    def child(self, name: str, kind: Kind) -> Node:
+        with self.recorder.lock:
+            if name not in self.children:
+                if self.depth >= MAX_DEPTH or self.recorder.nodes >= MAX_NODES:
+                    return self._overflow(kind)
+                self.recorder.nodes += 1
+                self.children[name] = Node(name, kind, self.recorder, self.depth + 1)
+            return self.children[name]
+
+    def _overflow(self, kind: Kind) -> Node:
+        if self.name == OVERFLOW:
+            # Its time is already inside this node's, so it goes to a node outside the tree.
+            return self.recorder.discard
+        if OVERFLOW not in self.children:
+            self.children[OVERFLOW] = Node(OVERFLOW, kind, self.recorder, MAX_DEPTH)
+        return self.children[OVERFLOW]
+
+    def add(self, duration: float) -> None:
+        self.pending.append(duration)
+        if len(self.pending) >= FOLD_EVERY:
+            self.fold()
+
+    def fold(self) -> None:
+        recorder = self.recorder
+        with recorder.lock:
+            batch = self.pending[:]
+            if not batch:
+                return
+            del self.pending[: len(batch)]
+            tally = self.tally
+            tally.count += len(batch)
+            tally.total += sum(batch)
+            tally.min = min(tally.min, *batch)
+            tally.max = max(tally.max, *batch)
+            kept = batch[: recorder.room]
+            tally.kept.fromlist(kept)
+            recorder.room -= len(kept)
+
+    def describe(self, details: Details | Mapping[str, object]) -> None:
+        if self.description is None:
+            self.description = (
+                details.description
+                if isinstance(details, Details)
+                else Description(new_guid(), self.name, plain(details))
+            )
+
+    def reset(self) -> None:
+        with self.recorder.lock:
+            self.fold()
+            self.recorder.room += len(self.tally.kept)
+            # A few are enough for a median, and the rest are handed back to the event cap.
+            del self.tally.kept[max(0, FOLD_EVERY - len(self.earlier.kept)) :]
+            self.earlier.absorb(self.tally)
+            self.tally = Tally()
+            for child in self.children.values():
+                child.reset()
+
+    @property
+    def total(self) -> float:
+        """All the time spent here, resets or not."""
+        return self.earlier.total + self.tally.total + sum(self.pending)
+
+    def totals(self, prefix: str = "") -> dict[str, float]:
+        """The total of each path below this node."""
+        totals = {}
+        for child in list(self.children.values()):
+            totals[prefix + child.name] = child.total
+            totals.update(child.totals(f"{prefix}{child.name}/"))
+        return totals
+
+    def profile(self, *, despite_resets: bool = False) -> Profile:
+        """Everything below this node, as immutable values."""
+        descriptions: dict[int, Description] = {}
+        with self.recorder.lock:
+            tree = self._children_stats(descriptions, despite_resets)
+            return Profile(tree, tuple(descriptions.values()), tuple(self.recorder.timeline or ()))
+
+    def _children_stats(self, seen: dict[int, Description], everything: bool) -> tuple[Stats, ...]:
+        found = (child._stats(seen, everything) for child in list(self.children.values()))
+        return tuple(stats for stats in found if stats.count or stats.children)
+
+    def _stats(self, seen: dict[int, Description], everything: bool) -> Stats:
+        self.fold()
+        tally = self.tally
+        dropped = tally.count - len(tally.kept)
+        if self.name == OVERFLOW:
+            dropped = tally.count
+        if everything and self.earlier.count:
+            tally = Tally()
+            tally.absorb(self.earlier)
+            tally.absorb(self.tally)
+        if self.description and tally.count:
+            seen[self.description.guid] = self.description
+        return Stats(
+            name=self.name,
+            kind=self.kind,
+            count=tally.count,
+            total=tally.total,
+            min=tally.min if tally.count else 0.0,
+            median=median(tally.kept) if tally.kept else tally.total / max(tally.count, 1),
+            max=tally.max,
+            guid=self.description.guid if self.description else None,
+            ops=tally.work.get("ops"),
+            bytes_read=tally.work.get("bytes_read"),
+            bytes_written=tally.work.get("bytes_written"),
+            counters=dict(tally.counters),
+            dropped=dropped,
+            children=self._children_stats(seen, everything),
+        )
+
+
+def median(values: Sequence[float]) -> float:
+    # The statistics module would add decimal, fractions and random to every user's imports.
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+class Recorder:
+    """The tree's root, its limits, and whatever is watching it."""
+
+    def __init__(self, max_events: int) -> None:
+        self.lock = threading.RLock()
+        self.room = max_events
+        self.nodes = 0
+        self.root = Node("", "scope", self)
+        self.discard = Node(OVERFLOW, "scope", self, MAX_DEPTH)
+        self.scopes: dict[str, Any] = {}
+        self.instruments: Sequence[Instrument] = ()
+        self.timeline: list[Span] | None = None
+        # One flag for both of the above, because every scope tests it.
+        self.watched = False
+        # Set while the gated time is taken, when adapters must not disturb the run.
+        self.timing = False
+        # Set while a measured call is run again, which the test's own records must not show.
+        self.repeating = False
+
+    def watch(self, instruments: Sequence[Instrument] = (), *, timeline: bool = False) -> None:
+        self.instruments = instruments
+        self.timeline = [] if timeline else None
+        self.watched = bool(instruments) or timeline
+
+    def add_span(
+        self, name: str, kind: Kind, start: float, duration: float, lane: str | None = None
+    ) -> None:
+        if self.timeline is not None and len(self.timeline) < MAX_SPANS:
+            lane = lane or threading.current_thread().name
+            self.timeline.append(Span(name, kind, lane, start, duration))

@@ -1,0 +1,121 @@
+"""Things that can be measured in turns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_armprof.model import Profile, Stats
+from pytest_armprof.profiling import clock
+from pytest_armprof.profiling.calls import Call, RunCoroutine
+from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.recorder import Node, Recorder, median
+from pytest_armprof.profiling.scopes import opened, recording_under
+
+# The path of a measured call itself, beside the paths of the scopes inside it.
+WHOLE = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A run of iterations: the time per iteration under each path, and what the run cost."""
+
+    times: dict[str, float]
+    elapsed: float
+    queued: float = 0.0
+    core: int | None = field(default=None, compare=False)
+
+
+@contextmanager
+def watching(
+    recorder: Recorder, instruments: Sequence[Instrument], *, timeline: bool = False
+) -> Iterator[None]:
+    """Open these instruments and have them, and no others, read every scope."""
+    before = recorder.instruments, recorder.timeline, recorder.watched
+    with ExitStack() as stack:
+        for instrument in instruments:
+            if instrument not in before[0]:
+                instrument.open()
+                stack.callback(instrument.close)
+        recorder.watch(instruments, timeline=timeline)
+        try:
+            yield
+        finally:
+            recorder.instruments, recorder.timeline, recorder.watched = before
+
+
+class RepeatedCall:
+    """A call, repeated on a branch of its own so that the test's results are left alone."""
+
+    def __init__(
+        self, name: str, call: Call, recorder: Recorder, run_coroutine: RunCoroutine | None
+    ) -> None:
+        self._name = name
+        self._call = call
+        self._recorder = recorder
+        self._run_coroutine = run_coroutine
+        self._node = Node(name, "call", recorder)
+        self.times: list[float] = []
+        self._iterations = 0
+
+    def turn(self, iterations: int) -> Turn:
+        before = self._node.totals()
+        with self._aside(timing=True), watching(self._recorder, ()):
+            queued, start = clock.queued(), clock.now()
+            if self._call.is_bare:
+                with recording_under(self._node):
+                    total = self._time(iterations, None)
+            else:
+                total = self._time(iterations, lambda: recording_under(self._node))
+            elapsed, queued = clock.now() - start, clock.queued() - queued
+        times = {WHOLE: max(total, 1) / iterations}
+        for path, spent in self._node.totals().items():
+            if spent > before.get(path, 0):
+                times[path] = (spent - before.get(path, 0)) / iterations
+        if iterations != self._iterations:
+            # Calibration has moved on, so the turns so far were warm-up.
+            self._iterations, self.times = iterations, []
+        self.times.append(times[WHOLE])
+        return Turn(times, elapsed, queued)
+
+    def inspect(
+        self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
+    ) -> Profile:
+        """A pass for whatever would disturb the gated time."""
+        root = Node("", "scope", self._recorder)
+        with self._aside(timing=False), watching(self._recorder, instruments, timeline=timeline):
+            node = root.child(self._name, "call")
+            self._time(iterations, lambda: opened(node))
+            return root.profile(despite_resets=True)
+
+    def under(self, iterations: int, around: Callable[[], Any]) -> None:
+        """Run with a context manager held over each call."""
+        with self._aside(timing=True), recording_under(self._node):
+            self._time(iterations, around)
+
+    def stats(self) -> Stats | None:
+        """The statistics of the turns since calibration ended."""
+        return summarise(self._name, self.times, self._iterations) if self.times else None
+
+    def _time(self, iterations: int, around: Callable[[], Any] | None) -> int:
+        if self._run_coroutine:
+            return int(self._run_coroutine(self._call.time_awaited(iterations, around)))
+        return self._call.time(iterations, around)
+
+    @contextmanager
+    def _aside(self, *, timing: bool) -> Iterator[None]:
+        recorder = self._recorder
+        before = recorder.timing, recorder.repeating, recorder.nodes
+        recorder.timing, recorder.repeating = timing, True
+        try:
+            yield
+        finally:
+            recorder.timing, recorder.repeating, recorder.nodes = before
+
+
+def summarise(name: str, times: Sequence[float], iterations: int) -> Stats:
+    """A call's statistics from the mean time per call of each turn."""
+    count, total = len(times) * iterations, sum(times) * iterations
+    return Stats(name, "call", count, total, min(times), median(times), max(times))

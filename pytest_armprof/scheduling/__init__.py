@@ -1,0 +1,1 @@
+"""The Scheduler protocol, schedulers, the interceptor and runtime adapters."""

@@ -1,0 +1,55 @@
+"""Quantities as people write and read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from pytest_armprof.errors import ArmprofError
+
+NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1.0}
+_BYTES = {"GiB": 2.0**30, "MiB": 2.0**20, "KiB": 2.0**10, "B": 1.0}
+_COUNTS = {"T": 1e12, "G": 1e9, "M": 1e6, "k": 1e3, "": 1.0}
+_QUANTITY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(\S*)\s*")
+
+
+def parse_threshold(value: object) -> float:
+    """``"5%"`` or ``5`` as the fraction 0.05."""
+    match = _QUANTITY.fullmatch(str(value))
+    if not match or match[2] not in ("", "%") or not 0 < float(match[1]) < 1e6:
+        raise ArmprofError(f"{value!r} is not a threshold; give a positive percentage such as 5%")
+    percent = float(match[1])
+    if percent < 1 and not match[2]:
+        raise ArmprofError(
+            f"the threshold {value!r} is ambiguous; write {percent * 100:g}% or {percent:g}%"
+        )
+    return percent / 100
+
+
+def parse_duration(value: object) -> float:
+    """``"5ms"`` in nanoseconds."""
+    match = _QUANTITY.fullmatch(re.sub("[\u00b5\u03bc]", "u", str(value).lower()))
+    if not match or match[2] not in NANOSECONDS or not 0 < float(match[1]) < math.inf:
+        raise ArmprofError(
+            f"{value!r} is not a duration; give a positive number and ns, us, ms or s, such as 5ms"
+        )
+    return float(match[1]) * NANOSECONDS[match[2]]
+
+
+def quantity(value: float, unit: str = "ns") -> str:
+    """Three significant figures and a fitting unit. ASCII, so that any console can print it."""
+    scales = NANOSECONDS if unit == "ns" else _BYTES if unit == "bytes" else _COUNTS
+    name = next((n for n, size in scales.items() if abs(value) >= size * 0.9995), [*scales][-1])
+    scaled = value / scales[name]
+    decimals = 0 if abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
+    number = f"{scaled:.{decimals}f}"
+    return f"{number}{name} {unit}" if scales is _COUNTS else f"{number} {name}"
+
+
+def percent(fraction: float, *, signed: bool = False) -> str:
+    value = round(fraction * 100, 0 if abs(fraction) >= 0.1 else 1) + 0.0
+    return f"{value:{'+' if signed else ''}.10g}%"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun[-1] == 's' else 's'}"

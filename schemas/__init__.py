@@ -1,0 +1,1 @@
+"""The JSON Schemas of reports, baselines and exported Arm NN profiles."""
