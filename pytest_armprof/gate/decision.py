@@ -20,6 +20,8 @@ class Decision:
     interval: tuple[float, float] | None
     detectable: float | None = None
     notes: tuple[str, ...] = ()
+    # The ratio is of summed times, because the typical call did not change.
+    summed: bool = False
 
 
 def is_regression(log_ratio: Estimate, threshold: float, alpha: float) -> bool:

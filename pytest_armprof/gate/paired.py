@@ -75,4 +75,4 @@ def _decision(verdict: Verdict, log_ratio: Estimate, *, intermittent: bool = Fal
     note = "Most calls are as fast as before: the extra time is spent in a few of them."
     notes = (note,) if intermittent else ()
     ratio = math.exp(log_ratio.centre)
-    return Decision(verdict, "paired", ratio, log_ratio.ratio_interval(), notes=notes)
+    return Decision(verdict, "paired", ratio, log_ratio.ratio_interval(), None, notes, intermittent)

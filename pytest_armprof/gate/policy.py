@@ -12,15 +12,14 @@ from pytest_armprof.model import Benchmark
 class Policy:
     strict: bool = False
     fail_inconclusive: bool = False
-    # Against a ref, a benchmark that the change adds cannot have anything to compare with.
-    new_is_expected: bool = False
     accept: tuple[str, ...] = ()
 
-    def apply(self, benchmark: Benchmark) -> Benchmark:
+    def apply(self, benchmark: Benchmark, *, added: bool = False) -> Benchmark:
+        """``added`` means by the change under test, which leaves nothing to compare it with."""
         slower = benchmark.verdict == "regressed" or self._doubt_fails(benchmark)
         if slower and any(matches(benchmark, pattern) for pattern in self.accept):
             return replace(benchmark, accepted=True, failed=False)
-        unjudged = benchmark.verdict == "new" and self.strict and not self.new_is_expected
+        unjudged = benchmark.verdict == "new" and self.strict and not added
         return replace(benchmark, failed=slower or unjudged or benchmark.verdict == "error")
 
     def _doubt_fails(self, benchmark: Benchmark) -> bool:

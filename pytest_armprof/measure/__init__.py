@@ -1,0 +1,1 @@
+"""Calibration, turns, workers, pairing, and finding the old code."""

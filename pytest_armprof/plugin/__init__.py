@@ -1,0 +1,83 @@
+"""The pytest plugin. Every run of pytest loads this, so the rest is imported only when needed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_armprof.plugin import hookspecs, options
+
+if TYPE_CHECKING:
+    from pytest_armprof import Profiler, SchedulerInterceptor
+
+WORKER_PLUGIN = "armprof-worker"
+
+
+def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.add_hookspecs(hookspecs)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.declare(parser)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", options.MARKER_HELP)
+    if config.pluginmanager.has_plugin(WORKER_PLUGIN) or options.asks_for_measuring(config):
+        from pytest_armprof.plugin.roles import take_role
+
+        take_role(config)
+
+
+def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[pytest.Item] | None:
+    # Nothing can be a workload unless the decorator has been imported.
+    if "pytest_armprof.workloads" not in sys.modules:
+        return None
+    from pytest_armprof.plugin.workload_items import items_for
+
+    return items_for(collector, obj)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if isinstance(collector, pytest.Session) and collector.config.option.armprof_workload:
+        from pytest_armprof.plugin.workload_items import installed_workloads
+
+        report.result.append(installed_workloads(collector))
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(
+    config: pytest.Config, items: list[pytest.Item]
+) -> Generator[None, None, None]:
+    if config.option.armprof_only or any(item.get_closest_marker("armprof") for item in items):
+        from pytest_armprof.plugin.selection import prepare_items
+
+        prepare_items(config, items)
+    yield
+
+
+@pytest.fixture
+def profiler(request: pytest.FixtureRequest) -> Iterator[Profiler]:
+    """Times calls and scopes. Under --armprof they are measured in workers and gated."""
+    from pytest_armprof.plugin.fixtures import active_profiler
+
+    with active_profiler(request) as active:
+        yield active
+
+
+@pytest.fixture
+def scheduler_interceptor(request: Any, profiler: Profiler) -> Iterator[SchedulerInterceptor]:
+    """Stands in for the current scheduler, and records each kernel under the open scope."""
+    from pytest_armprof.plugin.fixtures import active_interceptor
+
+    with active_interceptor(request, profiler) as active:
+        yield active

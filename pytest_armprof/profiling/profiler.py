@@ -257,16 +257,12 @@ class Profiler:
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
         subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-        if stats := self._measure(key, subject, node.total):
-            self._call_stats[node.name] = stats
-
-    def _measure(self, key: str, subject: RepeatedCall, first_call: float) -> Stats | None:
         iterations, _ = calibrate(lambda count: subject.turn(count).elapsed, _TURN)
         subject.times.clear()
         deadline = clock.now() + _MEASURING_TIME
         while len(subject.times) < _FEWEST_TURNS or clock.now() < deadline:
             subject.turn(iterations)
-        return subject.stats()
+        self._call_stats[node.name] = subject.stats()
 
 
 def in_detail_mode(profile: Profile, mode: DetailMode) -> Profile:

@@ -87,7 +87,12 @@ class RepeatedCall:
         root = Node("", "scope", self._recorder)
         with self._aside(timing=False), watching(self._recorder, instruments, timeline=timeline):
             node = root.child(self._name, "call")
-            self._time(iterations, lambda: opened(node))
+            if instruments and self._call.is_bare:
+                # One reading over all the calls, or a short call would be lost in its cost.
+                with opened(node):
+                    self._time(iterations, None)
+            else:
+                self._time(iterations, lambda: opened(node))
             return root.profile(despite_resets=True)
 
     def under(self, iterations: int, around: Callable[[], Any]) -> None:
@@ -95,9 +100,9 @@ class RepeatedCall:
         with self._aside(timing=True), recording_under(self._node):
             self._time(iterations, around)
 
-    def stats(self) -> Stats | None:
+    def stats(self) -> Stats:
         """The statistics of the turns since calibration ended."""
-        return summarise(self._name, self.times, self._iterations) if self.times else None
+        return summarise(self._name, self.times, self._iterations)
 
     def _time(self, iterations: int, around: Callable[[], Any] | None) -> int:
         if self._run_coroutine:

@@ -1,0 +1,1 @@
+"""Functions from a report to text: terminal, Markdown, HTML and trace."""

@@ -1,0 +1,137 @@
+"""What a worker can say about its own process."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import sys
+import threading
+import time
+from functools import cache, partial
+from pathlib import Path
+
+from pytest_armprof.profiling import clock
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+# Out of reach of the tests that patch time.sleep.
+_sleep = partial(time.sleep)
+
+
+class Observer:
+    """Reports what has been loaded, looking only when something has been."""
+
+    def __init__(self) -> None:
+        self._harness = {name.partition(".")[0] for name in sys.modules} - {"numpy", "torch"}
+        self._seen: set[str] = set()
+        self._modules = 0
+        self._environment: dict[str, str] = {}
+
+    def new_files(self) -> tuple[str, ...]:
+        files = set(_mapped_libraries())
+        for module in list(sys.modules.values()):
+            # Not getattr, which would wake lazy modules.
+            try:
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+            except AttributeError:
+                continue
+            if isinstance(file, str) and os.path.isabs(file):
+                files.add(file)
+        files -= self._seen
+        self._seen |= files
+        return tuple(files)
+
+    def environment(self) -> dict[str, str]:
+        """The versions of Python and the imported packages, and the native thread counts."""
+        if self._modules != len(sys.modules):
+            imported = {name.partition(".")[0] for name in list(sys.modules)} - self._harness
+            packages = dict(found for name, found in _distributions().items() if name in imported)
+            self._environment = {"python": platform.python_version(), **packages, **_threads()}
+            self._modules = len(sys.modules)
+        return self._environment
+
+
+def _mapped_libraries() -> list[str]:
+    """Libraries loaded by ctypes or as another's dependency, which sys.modules does not show."""
+    try:
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    except OSError:
+        return []
+    return re.findall(r" r-xp \S+ \S+ \S+ +(/.*)", maps)
+
+
+@cache
+def _distributions() -> dict[str, tuple[str, str]]:
+    """Name and version by top-level module. importlib.metadata takes a second to say as much."""
+    found = {}
+    for entry in reversed(sys.path):
+        for info in Path(entry).glob("*.dist-info"):
+            name, _, version = info.stem.partition("-")
+            listing = info / "top_level.txt"
+            modules = listing.read_text(errors="replace").split() if listing.exists() else []
+            if not name.startswith("pytest"):
+                found.update(dict.fromkeys([name.lower(), *modules], (name.lower(), version)))
+    return found
+
+
+def _threads() -> dict[str, str]:
+    if not {"numpy", "torch"} & sys.modules.keys():
+        return {}
+    try:
+        from threadpoolctl import threadpool_info
+    except ImportError:  # The old side may run on an interpreter without our dependencies.
+        return {}
+    return {f"{pool['internal_api']} threads": str(pool["num_threads"]) for pool in threadpool_info()}
+
+
+def has_busy_threads() -> bool:
+    """Whether other Python threads use the CPU while this one does nothing."""
+    if threading.active_count() == 1:
+        return False
+    cpu, start = clock.process_cpu(), clock.now()
+    _sleep(0.002)
+    return clock.process_cpu() - cpu > 0.25 * (clock.now() - start)
+
+
+def tracer() -> str | None:
+    """What is tracing or profiling this thread, if anything is."""
+    if hook := sys.gettrace() or sys.getprofile():
+        return str(getattr(hook, "__module__", None) or type(hook).__module__)
+    if sys.version_info >= (3, 12):
+        return next(filter(None, map(sys.monitoring.get_tool, range(6))), None)
+    return None
+
+
+def stop_tracers() -> None:
+    sys.settrace(None)
+    sys.setprofile(None)
+    threading.settrace(None)
+    threading.setprofile(None)
+    if sys.version_info >= (3, 12):
+        for tool in filter(sys.monitoring.get_tool, range(6)):
+            sys.monitoring.set_events(tool, 0)
+            # Events asked for on single functions cannot be listed, but their callbacks can go.
+            for event in filter(None, vars(sys.monitoring.events).values()):
+                sys.monitoring.register_callback(tool, event, None)
+
+
+def current_core() -> int | None:
+    try:
+        with open("/proc/thread-self/stat", "rb") as stat:
+            return int(stat.read().rpartition(b")")[2].split()[36])
+    except OSError:
+        return None
+
+
+def move_to_core(core: int | None) -> None:
+    """Move there without being pinned, which would be inherited by the benchmark's threads."""
+    if core is not None and sys.platform == "linux" and core in (allowed := os.sched_getaffinity(0)):
+        os.sched_setaffinity(0, {core})
+        os.sched_setaffinity(0, allowed)

@@ -1,0 +1,125 @@
+"""The command, folder and environment that a worker starts with."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_armprof.measure import redirect
+from pytest_armprof.measure.environment import THREAD_VARIABLES
+from pytest_armprof.measure.messages import Job
+from pytest_armprof.measure.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.redirect import Redirect
+
+# These would start coverage or a debugger in the worker, or let it write the job's summary.
+_NOT_FOR_WORKERS = ("COV_CORE_", "COVERAGE_PROCESS_", "GITHUB_STEP_SUMMARY", "PYTEST_CURRENT_TEST")
+_BOOT = "from pytest_armprof.plugin.worker_main import main; main()"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the user ran pytest."""
+
+    arguments: tuple[str, ...]
+    folder: Path
+    ini_file: Path | None
+    # Added after the user's arguments, to switch off or pin what their plugins would do.
+    overrides: tuple[str, ...] = ()
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: list[str]
+    folder: Path
+    environment: dict[str, str]
+    job: Job
+
+
+@dataclass(frozen=True)
+class Side:
+    """Which code a worker runs. With no ``files`` it collects what the user selected."""
+
+    name: str
+    root: Path
+    files: tuple[str, ...] | None
+    python: str = sys.executable
+    copies: dict[str, str] = field(default_factory=dict)
+
+
+def prepare(side: Side, invocation: Invocation, project: Project, home: Path, seed: int) -> Launch:
+    """Write the worker's files into ``home``, which is its own."""
+    plan = {
+        "root": str(project.root),
+        "tree": str(side.root),
+        "excluded": [*project.excluded, *_environment_of(side.python, project)],
+        "copies": side.copies,
+        "pinned": PLUGIN_PACKAGES,
+    }
+    site, mover = home / "site", Redirect(plan)
+    site.mkdir()
+    (home / "tmp").mkdir()
+    shutil.copyfile(redirect.__file__, site / "sitecustomize.py")
+    (site / redirect.PLAN_FILE).write_text(json.dumps(plan), encoding="utf-8")
+
+    def moved(path: Path) -> Path:
+        return Path(mover.moved(str(path)) or path)
+
+    folder, rootdir = moved(invocation.folder), moved(project.rootdir)
+    for needed in (folder, rootdir):
+        needed.mkdir(parents=True, exist_ok=True)
+    extra = [*invocation.overrides, f"--rootdir={rootdir}", f"--basetemp={home / 'base'}"]
+    if invocation.ini_file and moved(invocation.ini_file).is_file():
+        extra += ["-c", str(moved(invocation.ini_file))]
+    if side.files is not None:
+        extra += ["-o", f"cache_dir={home / 'cache'}"]
+    given = [_moved_argument(word, invocation.folder, mover) for word in invocation.arguments]
+    end = given.index("--") if "--" in given else len(given)
+    inherited = [os.path.abspath(entry) for entry in sys.path]
+    if side.python != sys.executable:
+        inherited = [entry for entry in inherited if project.relative(entry)]
+    job = Job(
+        arguments=(*given[:end], *extra, *given[end:]),
+        search_path=tuple(mover.search_path(inherited)),
+        files=side.files and tuple(str(rootdir / file) for file in side.files),
+        name=side.name,
+        seed=seed,
+    )
+    environment = _environment(side, home, mover, seed, invocation.threads) | {"PWD": str(folder)}
+    command = [side.python, *["-O"] * sys.flags.optimize, "-P", "-c", _BOOT]
+    return Launch(command, folder, environment, job)
+
+
+def _environment_of(python: str, project: Project) -> list[str]:
+    prefix = os.path.realpath(Path(python).parent.parent)
+    return [] if redirect.inside(str(project.root), prefix) else [prefix]
+
+
+def _moved_argument(word: str, folder: Path, mover: Redirect) -> str:
+    """Point a path in the project at the other tree, where moving the folder has not already."""
+    option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+    path, colons, test = value.partition("::")
+    follows_folder = not os.path.isabs(path) and mover.moved(str(folder))
+    if not path or follows_folder or not os.path.exists(folder / path):
+        return word
+    return option + equals + (mover.moved(str(folder / path)) or path) + colons + test
+
+
+def _environment(
+    side: Side, home: Path, mover: Redirect, seed: int, threads: int | None
+) -> dict[str, str]:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_FOR_WORKERS)}
+    for name in ("PATH", "PYTHONPATH"):
+        entries = [entry for entry in environment.get(name, "").split(os.pathsep) if entry]
+        first = [str(home / "site")] if name == "PYTHONPATH" else []
+        if name == "PATH" and side.python != sys.executable:
+            first = [os.path.dirname(side.python)]
+        environment[name] = os.pathsep.join([*first, *mover.search_path(entries)])
+    environment.setdefault("PYTHONHASHSEED", str(seed))
+    environment |= dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(home / "tmp"))
+    environment["PYTEST_XDIST_WORKER"] = side.name
+    return environment | (dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {})

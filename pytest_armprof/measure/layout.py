@@ -1,0 +1,28 @@
+"""Giving every process a different heap."""
+
+from __future__ import annotations
+
+import random
+
+
+class LayoutShuffler:
+    """Turns the luck of alignment into noise.
+
+    Where data happens to lie can change a benchmark by several percent. Left alone that luck is
+    the same in every process, and any edit, or a longer path, changes it: a bias that no number
+    of pairs would reveal.
+    """
+
+    def __init__(self) -> None:
+        self._rng = random.SystemRandom()
+        self._held: list[bytes] = []
+        # glibc serves large blocks from the heap only once it has seen one freed. Any process
+        # gets there in time, and one that has not yet can take twice as long over its arrays.
+        bytes(24 << 20)
+        self.shuffle()
+
+    def shuffle(self) -> None:
+        rng = random.Random(self._rng.random())
+        sizes = [rng.randrange(512) for _ in range(rng.randrange(400))]
+        sizes += [int(2 ** rng.uniform(9, 17)) for _ in range(rng.randrange(4, 24))]
+        self._held = [bytes(size) for size in sizes]

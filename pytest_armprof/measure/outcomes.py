@@ -1,0 +1,283 @@
+"""Turning a test's evidence into its benchmarks, and into the baseline to store."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from statistics import median
+
+from pytest_armprof.gate import paired, stored
+from pytest_armprof.gate.decision import Decision
+from pytest_armprof.gate.statistics import estimate
+from pytest_armprof.measure.evidence import Evidence, Target, Unit, names_path
+from pytest_armprof.measure.messages import WHOLE_TEST
+from pytest_armprof.measure.samples import paths_of
+from pytest_armprof.measure.settings import Settings
+from pytest_armprof.model import (
+    TIME,
+    Baseline,
+    Benchmark,
+    Change,
+    Code,
+    Measurement,
+    Profile,
+    Span,
+    Stats,
+    walk,
+)
+from pytest_armprof.profiling.profiler import in_detail_mode
+from pytest_armprof.profiling.subjects import WHOLE, summarise
+from pytest_armprof.units import percent, quantity
+
+# A first call is slower for innocent reasons too, but seldom by this much.
+_UNLIKE_THE_REST = 10
+_NOTICEABLE = 5e5
+
+SLACK = "The baseline has gone slack and would hide a slowdown; tighten it with --armprof-update."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Everything that the ordinary run of a test needs from the measuring of it."""
+
+    benchmarks: tuple[Benchmark, ...] = ()
+    calls: dict[str, Stats] = field(default_factory=dict)
+    baseline: Baseline | None = None
+    timeline: tuple[Span, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+    fatal: bool = False
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def outcome_of(evidence: Evidence, code: Code | None) -> Outcome:
+    error = evidence.error or _unmatched_gate(evidence)
+    if error:
+        return Outcome(error=error, fatal=evidence.fatal)
+    targets = evidence.targets()
+    measured = [stored.combine(evidence.processes(unit, target)) for unit, target in targets]
+    baseline = None
+    if evidence.settings.mode == "update" and measured:
+        test, machine = evidence.test, evidence.machine
+        baseline = Baseline(
+            test.id, timestamp(), machine, tuple(measured), test.body, code, evidence.environment
+        )
+    units = evidence.units.values()
+    return Outcome(
+        benchmarks=tuple(
+            _benchmark(evidence, unit, target, measurement)
+            for (unit, target), measurement in zip(targets, measured, strict=True)
+        ),
+        calls={unit.key: _call_stats(unit) for unit in units if unit.key != WHOLE_TEST},
+        baseline=baseline,
+        timeline=tuple(span for unit in units for span in unit.samples[-1].profile.timeline),
+        environment=evidence.environment,
+    )
+
+
+def _unmatched_gate(evidence: Evidence) -> str | None:
+    paths = [(unit, path) for unit in evidence.units.values() for path in unit.samples[0].paths()]
+    for pattern in evidence.test.gate:
+        if not any(path and names_path(pattern, unit, path) for unit, path in paths):
+            known = ", ".join([path for _, path in paths if path][:12]) or "none"
+            return f"gate={pattern!r} matches no scope or kernel; this test has: {known}"
+    return None
+
+
+def _call_stats(unit: Unit) -> Stats:
+    times = [time for sample in unit.samples for time in sample.series(WHOLE)]
+    return summarise(unit.name, times, unit.samples[-1].iterations)
+
+
+def _benchmark(evidence: Evidence, unit: Unit, target: Target, measured: Measurement) -> Benchmark:
+    by_pairs, by_record = evidence.paired_decision(target), evidence.stored_decision(unit, target)
+    profile = in_detail_mode(_profile(unit, target), evidence.settings.detail_mode)
+    benchmark = Benchmark(
+        target.id,
+        "new",
+        None,
+        None,
+        None,
+        test=evidence.test.id,
+        metric=target.metric,
+        unit=measured.unit,
+        checks=tuple(decision.method for decision in (by_pairs, by_record) if decision),
+        threshold=target.threshold,
+        budget=target.budget,
+        new=measured.value,
+        new_samples=measured.samples,
+        cpu_share=measured.cpu_share,
+        spread=measured.spread,
+        probes=measured.probes,
+        tree=profile.tree,
+        details=profile.details,
+    )
+    record_fails = by_record is not None and by_record.verdict == "regressed"
+    if by_pairs and (by_pairs.verdict == "regressed" or not record_fails):
+        benchmark = _by_pairs(benchmark, by_pairs, evidence, unit, target)
+    elif by_record:
+        benchmark = by_stored(benchmark, by_record, evidence.recorded(target), measured)
+        benchmark = replace(benchmark, against=label_of(evidence.baseline))
+    notes = (*benchmark.notes, *_notes(evidence, unit, target, benchmark), *evidence.notes)
+    benchmark = with_budget(replace(benchmark, notes=notes), measured.value)
+    if evidence.settings.mode == "noise":
+        pairs = evidence.pairs(unit, target.path, target.metric)
+        return replace(benchmark, detectable=paired.smallest_detectable(pairs) if pairs else None)
+    # What the old code lacks was added by the change; what it could not run was not.
+    added = bool(evidence.settings.against) and evidence.why_not_paired is None
+    return apply_policy(benchmark, evidence.settings, added=added)
+
+
+def apply_policy(benchmark: Benchmark, settings: Settings, *, added: bool = False) -> Benchmark:
+    if settings.mode == "update":
+        accepted = benchmark.verdict == "regressed" and not benchmark.over_budget
+        return replace(benchmark, failed=benchmark.over_budget, accepted=accepted)
+    return settings.policy.apply(benchmark, added=added)
+
+
+def label_of(baseline: Baseline | None) -> str | None:
+    return f"the baseline of {baseline.recorded[:10]}" if baseline else None
+
+
+def with_budget(benchmark: Benchmark, best: float) -> Benchmark:
+    if benchmark.budget is None:
+        return benchmark
+    benchmark = replace(benchmark, checks=(*(c for c in benchmark.checks if c != "direct"), "direct"))
+    if best > benchmark.budget:
+        return replace(benchmark, verdict="regressed", method="direct", new=best)
+    if benchmark.verdict == "new":
+        return replace(benchmark, verdict="ok", method="direct")
+    return benchmark
+
+
+def _decided(benchmark: Benchmark, decision: Decision) -> Benchmark:
+    return replace(
+        benchmark,
+        verdict=decision.verdict,
+        method=decision.method,
+        ratio=decision.ratio,
+        interval=decision.interval,
+        detectable=decision.detectable,
+        notes=(*benchmark.notes, *decision.notes),
+    )
+
+
+def _by_pairs(
+    benchmark: Benchmark, decision: Decision, evidence: Evidence, unit: Unit, target: Target
+) -> Benchmark:
+    path, metric, mean = target.path, target.metric, decision.summed
+    old, new = (tuple(s.value(path, metric, mean=mean) for s in side) for side in zip(*unit.pairs, strict=True))
+    by_record = evidence.stored_decision(unit, target, strictly=True)
+    return replace(
+        _decided(benchmark, decision),
+        against=evidence.old.tree.label if evidence.old else None,
+        pairs=len(unit.pairs),
+        # The machine drifts between pairs, so the two medians need not show the paired ratio.
+        old=median(new) / decision.ratio,
+        new=median(new),
+        old_samples=old,
+        new_samples=new,
+        detectable=by_record.detectable if by_record else None,
+        changes=_paired_changes(evidence, unit, target, mean),
+        functions=unit.functions if metric == TIME and decision.verdict == "regressed" else (),
+    )
+
+
+def _paired_changes(evidence: Evidence, unit: Unit, target: Target, mean: bool) -> tuple[Change, ...]:
+    prefix = f"{target.path}/" if target.path else ""
+    changes = []
+    for name in unit.pairs[0][1].parts(target.path, target.metric) | unit.pairs[0][0].parts(target.path, target.metric):
+        old, new = (
+            median(sample.value(prefix + name, target.metric, mean=mean) for sample in side)
+            for side in zip(*unit.pairs, strict=True)
+        )
+        pairs = evidence.pairs(unit, prefix + name, target.metric)
+        if len(pairs) > 1 and old and new:
+            ratio = estimate([pair.summed if mean else pair.typical for pair in pairs])
+            changes.append(Change(name, new / math.exp(ratio.centre), new, ratio.ratio_interval()))
+        else:
+            changes.append(Change(name, old, new))
+    return tuple(changes)
+
+
+def by_stored(
+    benchmark: Benchmark, decision: Decision, old: Measurement | None, new: Measurement
+) -> Benchmark:
+    assert old is not None
+    changes = (Change(p, old.parts.get(p, 0), new.parts.get(p, 0)) for p in new.parts | old.parts)
+    return replace(
+        _decided(benchmark, decision), old=old.value, old_samples=old.samples, changes=tuple(changes)
+    )
+
+
+def _profile(unit: Unit, target: Target) -> Profile:
+    sample = unit.samples[-1]
+    tree = sample.tree()
+    if unit.key != WHOLE_TEST and not (tree and (tree[0].children or tree[0].counters)):
+        tree = (_call_stats(unit),)
+    if node := paths_of(tree).get(target.path):
+        tree = (node,)
+    guids = {node.guid for _, node in walk(tree)}
+    return Profile(tree, tuple(item for item in sample.profile.details if item.guid in guids))
+
+
+def _notes(evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark) -> list[str]:
+    notes = []
+    if evidence.settings.mode == "gate":
+        notes += _why_checks_were_missed(evidence, target, benchmark)
+        notes += _what_the_other_check_saw(evidence, unit, target, benchmark)
+        if benchmark.verdict == "improved" and not evidence.settings.against:
+            notes.append(SLACK)
+    if benchmark.verdict == "regressed" and evidence.settings.mode == "gate":
+        by_pairs, baseline = benchmark.method == "paired", evidence.baseline
+        before = evidence.old_environment if by_pairs or not baseline else baseline.environment
+        notes += environment_changes(before, evidence.environment)
+    if unit.key != WHOLE_TEST and target.path == WHOLE and target.metric == TIME:
+        first, rest = unit.pace.first_call, benchmark.new or 0
+        if first > max(_UNLIKE_THE_REST * rest, _NOTICEABLE):
+            notes.append(
+                f"The first call took {quantity(first)} and the rest {quantity(rest)}. If it "
+                "changes or caches its input, use profiler.run(..., setup=...) for fresh input."
+            )
+    return notes
+
+
+def _why_checks_were_missed(evidence: Evidence, target: Target, benchmark: Benchmark) -> list[str]:
+    if "paired" in benchmark.checks:
+        return []
+    notes = [f"Not paired: {evidence.why_not_paired}."] if evidence.why_not_paired else []
+    baseline = evidence.baseline
+    if baseline and baseline.machine.name != evidence.machine.name:
+        notes.append(f"The stored times are from another class of machine, {baseline.machine.name}.")
+    elif not evidence.recorded(target) and not evidence.settings.against:
+        notes.append("There is no baseline for it.")
+    elif not notes:
+        notes.append("The old code has no such benchmark.")
+    return notes
+
+
+def _what_the_other_check_saw(
+    evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark
+) -> list[str]:
+    by_pairs, by_record = evidence.paired_decision(target), evidence.stored_decision(unit, target, strictly=True)
+    if not by_pairs or not by_record or by_pairs.verdict == "regressed":
+        return []
+    if benchmark.method == "stored":
+        return [
+            f"Side by side, the old and new code differ by {percent(by_pairs.ratio - 1, signed=True)}, "
+            "so look for the cause in what they share: packages, settings or data."
+        ]
+    if by_record.verdict == "regressed" and evidence.baseline:
+        changes = environment_changes(evidence.baseline.environment, evidence.environment)
+        slower = percent(by_record.ratio - 1)
+        return [f"Both sides ran {slower} slower than the stored time; drift could explain it.", *changes]
+    return []
+
+
+def environment_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = [f"{k} {old[k]} -> {new[k]}" for k in sorted(old.keys() & new.keys()) if old[k] != new[k]]
+    return [f"The environment differs: {', '.join(changed)}."] if changed else []

@@ -1,0 +1,51 @@
+"""Fixed loops whose times say how fast the machine is right now.
+
+Stored baselines hold these times, so a probe's work must never change under the same name.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from functools import cache
+
+from pytest_armprof.profiling.clock import now
+
+
+def _interpreter() -> None:
+    table = {}
+    for number in range(2500):
+        table[number & 255] = [str(number), number * 0.5]
+
+
+def _native() -> None:
+    zlib.adler32(_buffers()[0][: 1 << 19])
+
+
+def _memory() -> None:
+    source, target = _buffers()
+    target[:] = source
+
+
+@cache
+def _buffers() -> tuple[memoryview, memoryview]:
+    return memoryview(bytearray(b"\x01" * (3 << 20))), memoryview(bytearray(3 << 20))
+
+
+_PROBES: dict[str, Callable[[], None]] = {
+    "interpreter": _interpreter,
+    "memory": _memory,
+    "native": _native,
+}
+
+
+def run_probes() -> dict[str, float]:
+    times = {}
+    for name, probe in _PROBES.items():
+        readings = []
+        for _ in range(3):
+            start = now()
+            probe()
+            readings.append(now() - start)
+        times[name] = float(max(min(readings), 1))
+    return times

@@ -1,0 +1,37 @@
+"""Ends the workers and removes their files if the process that started them dies.
+
+Run as a script, with the scratch folder as its argument and "+PID" and "-PID" lines as input.
+A suspended worker cannot notice for itself that its parent has gone.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+
+def kill_group(leader: int) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
+        return
+    # A process that has left the group is not a leader of its own, so try it both ways.
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(leader, signal.SIGKILL)
+
+
+def main() -> None:
+    alive: set[int] = set()
+    for line in sys.stdin:
+        (alive.add if line[0] == "+" else alive.discard)(int(line[1:]))
+    for leader in alive:
+        kill_group(leader)
+    time.sleep(0.2 if alive else 0)
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

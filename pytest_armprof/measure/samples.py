@@ -1,0 +1,131 @@
+"""What one process measured for one call or test, and the series that can be read from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from statistics import fmean, median
+
+from pytest_armprof.gate.paired import Pair, pair_from
+from pytest_armprof.gate.statistics import relative_spread
+from pytest_armprof.model import TIME, Counter, Measurement, Profile, Stats, walk
+from pytest_armprof.profiling.instruments import Busy
+from pytest_armprof.profiling.subjects import WHOLE, Turn
+
+_MOST_PARTS = 150
+
+# Below these a reading is the measuring's own doing, and its ratio means nothing.
+_FLOORS = {"bytes": 16384.0}
+
+# Counts that, like time, grow when a neighbour shares the core or its caches.
+_DRIFTING = {"cpu_time", "cycles", "cache_misses", "branch_misses"}
+
+
+@dataclass
+class Sample:
+    iterations: int = 1
+    turns: list[Turn] = field(default_factory=list)
+    probes: list[dict[str, float]] = field(default_factory=list)
+    cpu_shares: dict[str, float] = field(default_factory=dict)
+    profile: Profile = field(default_factory=Profile)
+    # Per iteration, by metric and path: one value for each separate pass.
+    readings: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    counters: dict[str, Counter] = field(default_factory=dict)
+
+    def add_pass(self, metric: str, profile: Profile, iterations: int) -> None:
+        if metric == TIME:
+            self.profile = profile
+        for path, node in paths_of(profile.tree).items():
+            counter = Counter(node.total, "ns") if metric == TIME else node.counters.get(metric)
+            if counter is None:
+                continue
+            if metric == Busy.name:
+                self.cpu_shares[path] = min(1.0, counter.value / max(node.total, 1))
+                continue
+            self.counters[metric] = counter
+            value = counter.value if counter.peak else counter.value / iterations
+            self.readings.setdefault(metric, {}).setdefault(path, []).append(value)
+
+    def paths(self, metric: str = TIME) -> list[str]:
+        timed = [path for turn in self.turns for path in turn.times] if metric == TIME else []
+        return list(dict.fromkeys([*timed, *self.readings.get(metric, {})]))
+
+    def is_timed(self, path: str) -> bool:
+        return any(path in turn.times for turn in self.turns)
+
+    def unit(self, metric: str) -> str:
+        return "ns" if metric == TIME else self.counters[metric].unit
+
+    def series(self, path: str, metric: str = TIME, *, less_queueing: bool = False) -> list[float]:
+        """A positive value for each turn, or else for each pass; empty if there was none."""
+        if metric != TIME or not self.is_timed(path):
+            values = self.readings.get(metric, {}).get(path, [])
+            return [max(value, _FLOORS.get(self.unit(metric), 1.0)) for value in values]
+        share = self.cpu_shares.get(path, 1.0) if less_queueing else 0.0
+        return [
+            max(turn.times.get(path, 0), 1e-3)
+            * max(1 - share * turn.queued / max(turn.elapsed, 1), 0.05)
+            for turn in self.turns
+        ]
+
+    def value(self, path: str, metric: str = TIME, *, mean: bool = False) -> float:
+        series = self.series(path, metric, less_queueing=True)
+        if not series:
+            return 0.0
+        # A scope that most turns never enter has no useful median.
+        return fmean(series) if mean or median(series) < 0.01 else median(series)
+
+    def parts(self, under: str, metric: str = TIME, *, mean: bool = False) -> dict[str, float]:
+        prefix = f"{under}/" if under else ""
+        parts = {
+            path.removeprefix(prefix): self.value(path, metric, mean=mean)
+            for path in self.paths(metric)
+            if path.startswith(prefix) and path != under
+        }
+        return dict(sorted(parts.items(), key=lambda part: -part[1])[:_MOST_PARTS])
+
+    def measurement(self, identity: str, path: str, metric: str) -> Measurement:
+        value = self.value(path, metric)
+        share = self.cpu_shares.get(path, 1.0) if metric == TIME else float(metric in _DRIFTING)
+        return Measurement(
+            id=identity,
+            value=value,
+            samples=(value,),
+            metric=metric,
+            unit=self.unit(metric),
+            cpu_share=share,
+            spread=relative_spread(self.series(path, metric, less_queueing=True)),
+            probes={name: median(p[name] for p in self.probes) for name in self.probes[0]},
+            parts=self.parts(path, metric),
+        )
+
+    def tree(self) -> tuple[Stats, ...]:
+        """The profile's tree, with the readings of every instrument's pass on it."""
+        calls = max((node.count for node in self.profile.tree if node.kind == "call"), default=1)
+
+        def with_counters(node: Stats, path: str) -> Stats:
+            counters = {
+                metric: replace(counter, value=median(values) * (1 if counter.peak else calls))
+                for metric, counter in self.counters.items()
+                if metric != TIME and (values := self.readings[metric].get(path))
+            }
+            prefix = f"{path}/" if path else ""
+            children = tuple(with_counters(child, prefix + child.name) for child in node.children)
+            return replace(node, counters=counters, children=children)
+
+        tree = self.profile.tree
+        return tuple(with_counters(n, WHOLE if n.kind == "call" else n.name) for n in tree)
+
+
+def paths_of(tree: tuple[Stats, ...]) -> dict[str, Stats]:
+    """Nodes by the paths that turns use, in which a measured call has no name."""
+    if len(tree) == 1 and tree[0].kind == "call":
+        return {WHOLE: tree[0], **dict(walk(tree[0].children))}
+    return dict(walk(tree))
+
+
+def pair_of(old: Sample, new: Sample, path: str, metric: str = TIME) -> Pair | None:
+    before, after = old.series(path, metric), new.series(path, metric)
+    if not before or not after:
+        return None
+    sums = old.value(path, metric, mean=True), new.value(path, metric, mean=True)
+    return pair_from(before, after, *sums)

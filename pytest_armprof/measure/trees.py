@@ -1,0 +1,172 @@
+"""Laying out old code in a scratch folder, ready to run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from pytest_armprof.measure import snapshots
+from pytest_armprof.measure.digests import Digester, source_text
+from pytest_armprof.measure.git import Repository
+from pytest_armprof.measure.processes import ProcessTree, Scratch
+from pytest_armprof.measure.project import Project
+from pytest_armprof.measure.snapshots import LEFT_OUT, File
+
+_SUBMODULE = "160000"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_BUILD_SECONDS = 3600
+_NATIVE_SOURCES = (
+    *".c .cc .cpp .cxx .h .hh .hpp .cu .cl .pyx .pxd .pxi .rs .go .zig .f .f90 .s .m .mm".split(),
+    "/cmakelists.txt",
+    "/meson.build",
+    "/cargo.toml",
+)
+
+
+class NoPairingError(Exception):
+    """The old code cannot be had, or cannot be told from the new. The message says why."""
+
+
+@dataclass(eq=False)
+class Tree:
+    """A copy of the project's files at some other time."""
+
+    root: Path
+    label: str
+    files: set[str] = field(default_factory=set)
+    left_out: list[str] = field(default_factory=list)
+    own_extras: dict[str, Path] = field(default_factory=dict)
+    built: bool = False
+    ready: bool = False
+    problem: str | None = None
+
+    def __post_init__(self) -> None:
+        self._digester: Digester | None = None
+
+    def digests(self, sources: tuple[str, ...]) -> tuple[str, str]:
+        self._digester = self._digester or Digester(self.root, self.files)
+        return self._digester.digests(sources)
+
+    def changed_native_source(self, project: Project) -> str | None:
+        for file in sorted(self.files | project.files):
+            if f"/{file}".lower().endswith(_NATIVE_SOURCES) and source_text(
+                self.root / file
+            ) != source_text(project.root / file):
+                return file
+        return None
+
+
+def lay_out(files: Iterable[File], label: str, project: Project, scratch: Scratch) -> Tree:
+    # The folder keeps the project's name, which is the package's if the root has an __init__.py.
+    tree = Tree(scratch.new_folder("old") / (project.root.name or "root"), label)
+    tree.root.mkdir()
+    links = {}
+    for name, mode, content in files:
+        path = tree.root / name
+        if not _stays_inside(name):
+            raise NoPairingError(f"{label} has a file outside the project: {name!r}")
+        if mode == LEFT_OUT or content.startswith(_LFS_POINTER):
+            tree.left_out.append(name)
+        elif stat.S_ISLNK(mode):
+            links[name] = os.fsdecode(content)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+            path.chmod(0o755 if mode & 0o100 else 0o644)
+            tree.files.add(name)
+    # Last, so that no file is written through one.
+    for name, target in links.items():
+        leaves = not _stays_inside(os.path.normpath(os.path.join(os.path.dirname(name), target)).replace(os.sep, "/"))
+        _link(tree, name, (project.root / name).parent / target if leaves else Path(target))
+        tree.files.add(name)
+    return tree
+
+
+def files_of_commit(repository: Repository, commit: str, prefix: str = "") -> Iterator[File]:
+    entries = repository.tree(commit)
+    blobs = [entry for entry in entries if entry.mode != _SUBMODULE]
+    for entry, content in zip(blobs, repository.contents(blobs), strict=False):
+        if content is None:
+            raise NoPairingError(
+                f"this partial clone lacks the files of {commit[:7]}; clone without --filter"
+            )
+        yield prefix + entry.path, int(entry.mode, 8), content
+    for entry in entries:
+        if entry.mode == _SUBMODULE:
+            submodule = Repository(repository.root / entry.path)
+            if (submodule.root / ".git").exists() and submodule.commit(entry.object_id):
+                yield from files_of_commit(submodule, entry.object_id, f"{prefix}{entry.path}/")
+            else:
+                yield prefix + entry.path, LEFT_OUT, b""
+
+
+def files_of_folder(source: Project, prefix: str = "") -> Iterator[File]:
+    """A folder's files, with links in place of those that are large."""
+    for name in sorted(source.files):
+        path = source.root / name
+        if name.endswith(".py") or path.lstat().st_size <= snapshots.MAX_FILE_BYTES:
+            yield prefix + name, *snapshots.read_file(path)
+        else:
+            yield prefix + name, stat.S_IFLNK, os.fsencode(path)
+
+
+def make_ready(tree: Tree, project: Project, scratch: Scratch, build: str | None) -> None:
+    """Build the tree, then link into it the data that only the working tree has."""
+    if not tree.ready:
+        tree.ready = True
+        # Before any links exist, or the build could write through them into the working tree.
+        if build:
+            tree.problem = _build(tree, project, scratch, build)
+        for name, path in tree.own_extras.items():
+            _link(tree, name, path)
+        data = [name for name in project.untracked if not name.endswith(".py")]
+        for name in (*tree.left_out, *project.ignored, *data):
+            if (project.root / name).exists():
+                _link(tree, name, project.root / name)
+    if tree.problem:
+        raise NoPairingError(tree.problem)
+
+
+def _build(tree: Tree, project: Project, scratch: Scratch, command: str) -> str | None:
+    folder = tree.root / project.rootdir.relative_to(project.root)
+    folder.mkdir(parents=True, exist_ok=True)
+    log = scratch.new_folder("build") / "log"
+    with log.open("wb") as output:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        process = ProcessTree(scratch, command, shell=True, cwd=folder, **streams)
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                tree.built = process.leader.wait(_BUILD_SECONDS) == 0
+        finally:
+            process.kill()
+    if tree.built:
+        return None
+    ending = " | ".join(log.read_text(errors="replace").strip().splitlines()[-3:])
+    return f"the build command failed on {tree.label} ({ending or 'no output'})"
+
+
+def _stays_inside(name: str) -> bool:
+    parts = PurePosixPath(name).parts + (PureWindowsPath(name).parts if os.name == "nt" else ())
+    return not (name.startswith("/") or PureWindowsPath(name).drive or ".." in parts)
+
+
+def _link(tree: Tree, name: str, target: Path) -> None:
+    path = tree.root / name
+    if os.path.lexists(path) or not path.parent.resolve().is_relative_to(tree.root):
+        return
+    source = path.parent / target
+    with contextlib.suppress(FileExistsError, NotADirectoryError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            path.symlink_to(target, source.is_dir())
+        except OSError:  # Windows allows links only in developer mode.
+            if source.is_file():
+                shutil.copy2(source, path)
+            elif source.is_dir() and not (source / "pyvenv.cfg").exists():
+                shutil.copytree(source, path)

@@ -1,0 +1,144 @@
+"""Reading and checking the options, before anything is measured."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args
+
+import pytest
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate.policy import Policy
+from pytest_armprof.measure.settings import Settings
+from pytest_armprof.model import DetailMode
+from pytest_armprof.plugin.options import REPORTS, key
+from pytest_armprof.units import parse_threshold
+
+Value = TypeVar("Value")
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    option = config.option
+    updating = option.armprof_update or option.armprof_prune
+    if sum(map(bool, (updating, option.armprof_noise, option.armprof_against))) > 1:
+        raise ArmprofError(
+            "--armprof-update, --armprof-against and --armprof-noise are different jobs; choose one"
+        )
+    if option.armprof_against == "":
+        raise ArmprofError("--armprof-against is empty; give a commit, a branch or a folder")
+    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no")
+    # On the command line a path is relative to where the user stands; in a file, to the rootdir.
+    base = config.invocation_params.dir if option.armprof_baseline else config.rootpath
+    instruments, gate_on = chosen_instruments(config)
+    return Settings(
+        baselines=base / os.path.expanduser(_setting(config, "baseline", str, ".armprof")),
+        mode="update" if updating else "noise" if option.armprof_noise else "gate",
+        threshold=_setting(config, "threshold", parse_threshold, Settings.threshold),
+        max_time=_setting(config, "max-time", _seconds, Settings.max_time),
+        timeout=_setting(config, "timeout", _seconds, Settings.timeout),
+        policy=Policy(
+            strict=_switch(config, "strict", in_ci),
+            fail_inconclusive=_switch(config, "fail-inconclusive", False),
+            accept=tuple(_listed(config, "accept")),
+        ),
+        pairing=_switch(config, "pairing", True),
+        against=option.armprof_against,
+        old_python=option.armprof_old_python and _interpreter(option.armprof_old_python),
+        build=_setting(config, "build", str, None),
+        machine=_setting(config, "machine", str, None),
+        instruments=instruments,
+        gate_on=gate_on,
+        detail_mode=detail_mode(config),
+        timeline=bool(option.armprof_trace),
+    )
+
+
+def report_paths(config: pytest.Config) -> dict[str, Path]:
+    given = {kind: getattr(config.option, key(kind)) for kind in REPORTS}
+    folder = config.invocation_params.dir
+    paths = {k: folder / os.path.expanduser(path) for k, path in given.items() if path is not None}
+    if len({*paths.values()}) < len(paths):
+        raise ArmprofError("two reports were given the same file; give each its own")
+    return paths
+
+
+def pinned_threads(config: pytest.Config) -> int | None:
+    return _setting(config, "threads", _count, None)
+
+
+def detail_mode(config: pytest.Config) -> DetailMode:
+    return _setting(config, "details", _detail_mode, Settings.detail_mode)
+
+
+def chosen_instruments(config: pytest.Config) -> tuple[tuple[str, ...], dict[str, float | None]]:
+    """The instruments to read, and those to gate on with their own thresholds."""
+    read, gated = (
+        [word.strip() for entry in _listed(config, name) for word in entry.split(",")]
+        for name in ("instrument", "gate-on")
+    )
+    limits = (entry.partition("=") for entry in gated)
+    return tuple(read), {name: parse_threshold(limit) if limit else None for name, _, limit in limits}
+
+
+def _setting(config: pytest.Config, name: str, parse: Callable[[str], Value], default: Value) -> Value:
+    source, text = f"--armprof-{name}", getattr(config.option, key(name))
+    if text is None:
+        source, text = key(name), _ini(config, name)
+        if text == "":
+            return default
+    try:
+        return parse(str(text))
+    except ArmprofError as error:
+        raise ArmprofError(f"{source}: {error}") from None
+
+
+def _ini(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(key(name))
+    except (TypeError, ValueError) as error:
+        raise ArmprofError(f"{key(name)}: {error}; correct it in {config.inipath}") from None
+
+
+def _switch(config: pytest.Config, name: str, default: bool) -> bool:
+    for value in (getattr(config.option, key(name)), _ini(config, name)):
+        if value is not None:
+            return bool(value)
+    return default
+
+
+def _listed(config: pytest.Config, name: str) -> list[str]:
+    return list(getattr(config.option, key(name)) or _ini(config, name))
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text.removesuffix("s"))) < math.inf:
+            return seconds
+    except ValueError:
+        pass
+    raise ArmprofError(f"{text!r} is not a time; give a positive number of seconds, such as 30")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArmprofError(f"{text!r} is not a count; give a whole number from 1 up")
+    return int(text)
+
+
+def _detail_mode(text: str) -> DetailMode:
+    if text not in get_args(DetailMode):
+        raise ArmprofError(f"{text!r} is not a mode; choose from {', '.join(get_args(DetailMode))}")
+    return cast(DetailMode, text)
+
+
+def _interpreter(given: str) -> str:
+    candidates = given, os.path.join(given, "bin", "python"), os.path.join(given, "Scripts", "python")
+    found = next(filter(None, map(shutil.which, candidates)), None)
+    if found is None:
+        raise ArmprofError(f"--armprof-old-python: {given} is not an interpreter; check the path")
+    # Not resolved, because a virtual environment's interpreter is a link out of it.
+    return os.path.abspath(found)

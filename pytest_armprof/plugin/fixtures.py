@@ -1,0 +1,141 @@
+"""What the profiler and scheduler_interceptor fixtures hand to a test."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import pytest
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.measure.messages import FIRST_CALL
+from pytest_armprof.model import Report, Stats
+from pytest_armprof.plugin import configuration
+from pytest_armprof.plugin.extensions import hooks, instrument_named, why_unavailable
+from pytest_armprof.plugin.selection import marker_settings
+from pytest_armprof.profiling.calls import Call, RunCoroutine
+from pytest_armprof.profiling.profiler import Profiler
+from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.results import Results
+from pytest_armprof.profiling.subjects import RepeatedCall
+from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
+
+
+class Role(Protocol):
+    """What this process does about measuring: be a worker, or hand out the workers' results."""
+
+    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+        """The statistics that the test should see for this call."""
+
+    def before_ingesting(self) -> None: ...
+
+
+ROLE = pytest.StashKey[Role]()
+PROFILER: pytest.StashKey[FixtureProfiler] = pytest.StashKey()
+INTERCEPTOR = pytest.StashKey[SchedulerInterceptor]()
+
+
+class FixtureProfiler(Profiler):
+    """A Profiler that runs each call once, and leaves the repeating to the run's role."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        config, marked = item.config, marker_settings(item)
+        read, gated = configuration.chosen_instruments(config)
+        names = [*read, *gated, *marked.get("instruments", ()), *marked.get("gate_on", ())]
+        instruments = [instrument_named(config, name) for name in dict.fromkeys(names)]
+        #: The instruments that were asked for but that this machine lacks, with the reasons.
+        self.unavailable = {i.name: why for i in instruments if (why := why_unavailable(i))}
+        self._role = config.stash.get(ROLE, None)
+        # In a worker each instrument gets a pass of its own.
+        in_worker = config.pluginmanager.has_plugin("armprof-worker")
+        super().__init__(
+            detail_mode="details-with-events" if in_worker else configuration.detail_mode(config),
+            instruments=[i for i in instruments if i.name not in self.unavailable and not in_worker],
+        )
+        self._item = item
+        self._keys: list[str] = []
+        self._ingested: list[Report] = []
+        self._borrowed: Any = None
+        self._real_time: float | None = None
+        #: Anything that should go into the report beside this test's benchmarks.
+        self.info: dict[str, Any] = {}
+
+    def ingest(self, log: str | bytes | os.PathLike[str], *, board: str) -> Results:
+        """Gate the measurements in a board's output: a path, or the text itself."""
+        from pytest_armprof.plugin.boards import read_log
+
+        self._before_ingesting()
+        return self._adopt(read_log(log, board))
+
+    def ingest_command(
+        self, command: Sequence[str | os.PathLike[str]], *, board: str, timeout: float = 600
+    ) -> Results:
+        """Run a command, once, and gate the measurements in its output."""
+        from pytest_armprof.plugin.boards import read_log, run_command
+
+        self._before_ingesting()
+        return self._adopt(read_log(run_command(command, timeout), board))
+
+    def _before_ingesting(self) -> None:
+        if self._role:
+            self._role.before_ingesting()
+
+    def _adopt(self, report: Report) -> Results:
+        from pytest_armprof.plugin.boards import profile_of
+
+        if self._ingested and self._ingested[0].machine != report.machine:
+            raise ArmprofError("a test can ingest from one board; parametrise it over the boards")
+        self._ingested.append(report)
+        return Results(profile_of(report))
+
+    def _identify(self, name: str, *, named: bool) -> str:
+        # The first unnamed call goes by the test's id alone, so its function can be renamed.
+        self._keys.append(name if named or FIRST_CALL in self._keys else FIRST_CALL)
+        return self._keys[-1]
+
+    def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
+        if self._role:
+            subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
+            if stats := self._role.measure(self._item, key, subject, node):
+                self._call_stats[node.name] = stats
+
+
+@contextmanager
+def active_profiler(request: pytest.FixtureRequest) -> Iterator[FixtureProfiler]:
+    try:
+        profiler = FixtureProfiler(request.node)
+    except ArmprofError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    request.node.stash[PROFILER] = profiler
+    _offer_to_unittest(request, "profiler", profiler)
+    try:
+        with profiler:
+            yield profiler
+    finally:
+        # Items live for the whole run, and a profiler may hold a million events.
+        del request.node.stash[PROFILER]
+
+
+@contextmanager
+def active_interceptor(
+    request: pytest.FixtureRequest, profiler: Profiler
+) -> Iterator[SchedulerInterceptor]:
+    def adapt(target: object, interceptor: SchedulerInterceptor) -> object:
+        return hooks(request.config).pytest_armprof_intercept(target=target, interceptor=interceptor)
+
+    with SchedulerInterceptor(profiler, adapt) as interceptor:
+        request.node.stash[INTERCEPTOR] = interceptor
+        _offer_to_unittest(request, "scheduler_interceptor", interceptor)
+        try:
+            yield interceptor
+        finally:
+            del request.node.stash[INTERCEPTOR]
+
+
+def _offer_to_unittest(request: pytest.FixtureRequest, name: str, value: object) -> None:
+    unittest = sys.modules.get("unittest")
+    if unittest and isinstance(request.instance, unittest.TestCase):
+        setattr(request.instance, name, value)

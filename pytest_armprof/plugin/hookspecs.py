@@ -1,0 +1,26 @@
+"""Hooks for a conftest.py, a pytest plugin, or a module in the pytest_armprof entry-point group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from pytest_armprof import Instrument, SchedulerInterceptor
+
+
+@pytest.hookspec
+def pytest_armprof_workloads(config: pytest.Config) -> Iterable[Callable[..., Any]] | None:
+    """Return functions decorated with @workload, for --armprof-workload to choose from."""
+
+
+@pytest.hookspec
+def pytest_armprof_instruments(config: pytest.Config) -> Iterable[Instrument] | None:
+    """Return new Instrument objects, which options and markers then choose by name."""
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
+    """Return what ``scheduler_interceptor.wrap(target)`` should, or None if it is not yours."""

@@ -1,0 +1,93 @@
+"""The command-line options and ini keys."""
+
+from __future__ import annotations
+
+import pytest
+
+MARKER_HELP = (
+    "armprof(threshold='10%', budget='5ms', gate=['decode/*'], instruments=['cpu_time'], "
+    "gate_on=['peak_memory'], in_process=False): how a performance test is gated"
+)
+
+REPORTS = {
+    "json": "the report",
+    "html": "a self-contained page",
+    "markdown": "a summary for a pull request",
+    "trace": "a timeline for Perfetto",
+}
+
+_FLAGS = {
+    "": "measure the performance tests and fail those that got slower",
+    "-update": "measure the selected tests and store their baselines",
+    "-prune": "update, and delete the baselines of tests that are gone",
+    "-noise": "pair the code with itself, and print the smallest slowdowns that could be seen",
+    "-only": "deselect everything but the performance tests",
+    "-distribute": "with pytest-xdist, let each worker measure the tests that it runs",
+}
+
+# Each of these is also an ini key: --armprof-max-time is armprof_max_time.
+_SETTINGS = {
+    "baseline": ("DIR", "the folder of baselines (default: .armprof in the rootdir)"),
+    "threshold": ("PERCENT", "the slowdown that fails (default: 5%)"),
+    "max-time": ("SECONDS", "the measuring allowed for each benchmark (default: 60)"),
+    "timeout": ("SECONDS", "how long a worker may take over one step (default: 600)"),
+    "build": ("COMMAND", "a shell command that builds the old code in place"),
+    "machine": ("LABEL", "use this name for the class of machine, not its fingerprint"),
+    "threads": ("N", "pin the BLAS and OpenMP thread counts while measuring"),
+    "details": ("MODE", "events-only, details-with-events (the default) or details-only"),
+}
+_LISTS = {
+    "accept": ("GLOB", "report these regressions without failing"),
+    "instrument": ("NAME", "also read this instrument, such as cpu_time or peak_memory"),
+    "gate-on": ("NAME[=PERCENT]", "also gate on this instrument"),
+}
+_SWITCHES = {
+    "strict": "fail when there is nothing to compare with (default: on if CI is set)",
+    "pairing": "run the baseline's code beside the current code (default: on)",
+    "fail-inconclusive": "fail a benchmark that could not be decided in time",
+}
+
+_ASK_FOR_MEASURING = ("update", "prune", "noise", "against", "old_python", *REPORTS)
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("armprof", "performance gate")
+    for suffix, text in _FLAGS.items():
+        group.addoption(f"--armprof{suffix}", action="store_true", help=text)
+    group.addoption(
+        "--armprof-against", metavar="REF_OR_DIR", help="gate against that code, with no baseline"
+    )
+    group.addoption("--armprof-old-python", metavar="PATH", help="the old side's interpreter")
+    group.addoption(
+        "--armprof-workload",
+        action="append",
+        metavar="GLOB",
+        help="also collect the installed workloads with such names",
+    )
+    for name, text in REPORTS.items():
+        group.addoption(f"--armprof-{name}", metavar="FILE", help=f"measure, and write {text}")
+    for name, (metavar, text) in _SETTINGS.items():
+        group.addoption(f"--armprof-{name}", metavar=metavar, help=text.replace("%", "%%"))
+        parser.addini(key(name), text, default="")
+    for name, (metavar, text) in _LISTS.items():
+        group.addoption(f"--armprof-{name}", action="append", metavar=metavar, help=text)
+        parser.addini(key(name), text, type="linelist")
+    for name, text in _SWITCHES.items():
+        for prefix, value in (("", True), ("no-", False)):
+            group.addoption(
+                f"--armprof-{prefix}{name}",
+                action="store_const",
+                const=value,
+                dest=key(name),
+                help=text if value else f"the opposite of --armprof-{name}",
+            )
+        parser.addini(key(name), text, type="bool", default=None)
+
+
+def key(name: str) -> str:
+    return f"armprof_{name.replace('-', '_')}"
+
+
+def asks_for_measuring(config: pytest.Config) -> bool:
+    given = (getattr(config.option, key(name)) for name in _ASK_FOR_MEASURING)
+    return bool(config.option.armprof) or any(value not in (None, False) for value in given)

@@ -1,0 +1,85 @@
+"""A test with no measured call, as something that can be measured in turns."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import pytest
+
+from pytest_armprof.model import Profile
+from pytest_armprof.plugin.selection import BORROWED
+from pytest_armprof.profiling import clock
+from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.recorder import Node, Recorder
+from pytest_armprof.profiling.scopes import opened
+from pytest_armprof.profiling.subjects import WHOLE, Turn, watching
+
+# Gets the test's recorder, and gives a context manager to hold over the test's body.
+Around = Callable[[Recorder], AbstractContextManager[Any]]
+
+
+class RepeatedTest:
+    """``run`` runs the test once and returns the root of what it recorded.
+
+    With ``whole``, the test has no scopes of its own and its body is what is timed.
+    """
+
+    def __init__(self, run: Callable[[Around], Node], *, whole: bool) -> None:
+        self._run = run
+        self._whole = whole
+
+    def turn(self, iterations: int) -> Turn:
+        times: Counter[str] = Counter()
+        queued, start = clock.queued(), clock.now()
+        for _ in range(iterations):
+            root = self._run(lambda recorder: self._holding(recorder, timing=True))
+            if self._whole:
+                root = root.children["test"]
+                times.update({WHOLE: root.total})
+            times.update(root.totals())
+        elapsed, queued = clock.now() - start, clock.queued() - queued
+        return Turn({path: t / iterations for path, t in times.items() if t}, elapsed, queued)
+
+    def inspect(
+        self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
+    ) -> Profile:
+        spans = []
+
+        @contextmanager
+        def around(recorder: Recorder) -> Iterator[None]:
+            with watching(recorder, instruments, timeline=timeline):
+                with self._holding(recorder, timing=False):
+                    yield
+                spans.extend(recorder.timeline or ())
+
+        profile = self._run(around).profile(despite_resets=True)
+        return Profile(profile.tree, profile.details, tuple(spans))
+
+    def under(self, iterations: int, around: Callable[[], Any]) -> None:
+        @contextmanager
+        def both(recorder: Recorder) -> Iterator[None]:
+            with self._holding(recorder, timing=True), around():
+                yield
+
+        for _ in range(iterations):
+            self._run(both)
+
+    @contextmanager
+    def _holding(self, recorder: Recorder, *, timing: bool) -> Iterator[None]:
+        recorder.timing = timing
+        try:
+            with opened(recorder.root.child("test", "call")) if self._whole else nullcontext():
+                yield
+        finally:
+            recorder.timing = False
+
+
+def times_its_body(item: pytest.Item) -> bool:
+    """Whether a test that records nothing is marked to be measured as it stands."""
+    asked = inspect.signature(getattr(item, "function", times_its_body)).parameters
+    marked = any(item.get_closest_marker(name) for name in ("armprof", *BORROWED))
+    return marked and asked.keys().isdisjoint(["profiler", "scheduler_interceptor", *BORROWED])

@@ -1,0 +1,143 @@
+"""The end of a run: storing baselines, writing reports, the summary and the exit status."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.formats import native
+from pytest_armprof.formats.codec import decode
+from pytest_armprof.formats.files import cannot_write, check_writable, write_text
+from pytest_armprof.gate.policy import decided_anything
+from pytest_armprof.measure import snapshots
+from pytest_armprof.measure.outcomes import Outcome, timestamp
+from pytest_armprof.model import Report
+from pytest_armprof.plugin.configuration import report_paths
+from pytest_armprof.plugin.measuring import Measuring
+from pytest_armprof.reports import terminal
+from pytest_armprof.reports.text import printable
+from pytest_armprof.units import plural
+
+_MOST_LISTED = 20
+
+
+class Reporting:
+    def __init__(self, config: pytest.Config, measuring: Measuring) -> None:
+        self._config = config
+        self._measuring = measuring
+        self._settings = measuring.settings
+        self._paths = report_paths(config)
+        for path in self._paths.values():
+            check_writable(path)
+        self._outcomes: dict[str, tuple[str, Outcome]] = {}
+        self._failed: set[str] = set()
+        self._report: Report | None = None
+        self._closing: list[tuple[str, str]] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if carried := getattr(report, "armprof", None):
+            self._outcomes[report.nodeid] = carried[0], decode(Outcome, carried[1])
+        if report.failed or (report.skipped and report.when == "call"):
+            self._failed.add(report.nodeid)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not self._measuring.ran:
+            return
+        finished = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        self._report = report = self._build_report()
+        steps = [self._store_baselines] * (self._settings.mode == "update") + [self._write_reports]
+        for step in steps:
+            try:
+                step(report)
+            except ArmprofError as error:
+                self._closing.append((f"ERROR: {error}", "red"))
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        if finished and self._is_empty_handed(report) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self._report is None:
+            return
+        terminalreporter.section("armprof")
+        summarise = {"gate": terminal.summary, "update": terminal.update, "noise": terminal.noise}
+        for text, colour in (*summarise[self._settings.mode](self._report), *self._closing):
+            terminalreporter.write_line(printable(text), **({colour: True} if colour else {}))
+
+    def _build_report(self) -> Report:
+        outcomes = [outcome for _, outcome in sorted(self._outcomes.values(), key=lambda o: o[0])]
+        benchmarks = {b.id: b for outcome in outcomes for b in outcome.benchmarks}
+        notes = list(self._measuring.notes)
+        if idle := [test for test, outcome in self._outcomes.values() if not outcome.benchmarks]:
+            notes.append(f"Nothing to measure in: {_listed(idle)}")
+        orphans = sorted({baseline.test for baseline in self._measuring.orphans})
+        if orphans and not self._config.option.armprof_prune:
+            notes.append(f"Orphaned baselines (--armprof-prune deletes them): {_listed(orphans)}")
+        return Report(
+            tuple(benchmarks.values()),
+            created=timestamp(),
+            machine=self._measuring.machine,
+            commit=self._measuring.project.head,
+            environment={k: v for outcome in outcomes for k, v in outcome.environment.items()},
+            notes=tuple(notes),
+        )
+
+    def _is_empty_handed(self, report: Report) -> bool:
+        """Say so if nothing was decided, and return whether that fails the run."""
+        gating = self._settings.mode == "gate"
+        if decided_anything(report.benchmarks) if gating else report.benchmarks:
+            return False
+        fails = self._settings.policy.strict or self._settings.against is not None
+        what = "compared" if gating and report.benchmarks else "measured"
+        advice = {
+            "compared": "Record a baseline with pytest --armprof-update, or see the notes above.",
+            "measured": "Select a test that uses the profiler fixture, or add --armprof-workload.",
+        }
+        ending = ", so this run fails" if fails else ""
+        self._closing.append((f"Nothing was {what}{ending}. {advice[what]}", "red" if fails else "yellow"))
+        return fails
+
+    def _store_baselines(self, report: Report) -> None:
+        measuring, store = self._measuring, self._measuring.store
+        measured = {nodeid: o.baseline for nodeid, (_, o) in self._outcomes.items() if o.baseline}
+        baselines = [baseline for nodeid, baseline in measured.items() if nodeid not in self._failed]
+        pruned = measuring.orphans if self._config.option.armprof_prune else []
+        if any(baseline.code for baseline in baselines) and (snapshot := measuring.campaign.snapshot):
+            wanted = {b.code.snapshot for b in (*store.baselines, *baselines) if b.code}
+            with store.locked():
+                snapshots.keep(snapshot, store.cache, {name for name in wanted if name})
+        store.update(baselines, pruned)
+        self._closing.append((f"Stored {plural(len(baselines), 'baseline')} in {store.folder}", ""))
+        if pruned:
+            self._closing.append((f"Pruned: {_listed(sorted({b.test for b in pruned}))}", ""))
+        if failed := sorted(self._failed & measuring.tests.keys()):
+            self._closing.append((f"Not stored, as they did not pass: {_listed(failed)}", "yellow"))
+
+    def _write_reports(self, report: Report) -> None:
+        for kind, path in self._paths.items():
+            write_text(path, self._render(kind, report))
+            self._closing.append((f"Wrote {path}", ""))
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            try:
+                with open(summary, "a", encoding="utf-8", errors="backslashreplace") as file:
+                    file.write(self._render("markdown", report))
+            except OSError as error:
+                self._closing.append((str(cannot_write(Path(summary), error)), "yellow"))
+
+    def _render(self, kind: str, report: Report) -> str:
+        if kind == "json":
+            return native.dumps(report)
+        from pytest_armprof.reports import html, markdown, trace
+
+        if kind == "trace":
+            return trace.render({test: outcome.timeline for test, outcome in self._outcomes.values()})
+        return html.render(report) if kind == "html" else markdown.render(report)
+
+
+def _listed(tests: list[str]) -> str:
+    more = f" and {len(tests) - _MOST_LISTED} more" if len(tests) > _MOST_LISTED else ""
+    return ", ".join(tests[:_MOST_LISTED]) + more

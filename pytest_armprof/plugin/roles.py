@@ -1,0 +1,49 @@
+"""Registering the plugins that this process needs for its part in measuring."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytest
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.plugin import WORKER_PLUGIN
+from pytest_armprof.plugin.compat import Compatibility
+from pytest_armprof.plugin.fixtures import ROLE
+from pytest_armprof.plugin.selection import BORROWED, Census
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except ArmprofError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def take_role(config: pytest.Config) -> None:
+    manager = config.pluginmanager
+    for name in BORROWED:
+        config.addinivalue_line("markers", f"{name}: measure and gate this test")
+    manager.register(Compatibility(), "armprof-compatibility")
+    worker: Any = manager.get_plugin(WORKER_PLUGIN)
+    if worker:
+        manager.register(worker.census, "armprof-census")
+        config.stash[ROLE] = worker
+        return
+
+    from pytest_armprof.plugin.measuring import Measuring
+    from pytest_armprof.plugin.reporting import Reporting
+    from pytest_armprof.plugin.verdicts import Verdicts
+
+    census = Census()
+    with usage_errors():
+        measuring = Measuring(config, census)
+        verdicts = config.stash[ROLE] = Verdicts(measuring)
+        plugins = {"census": census, "measuring": measuring, "verdicts": verdicts}
+        if not hasattr(config, "workerinput"):
+            plugins["reporting"] = Reporting(config, measuring)
+    for name, plugin in plugins.items():
+        manager.register(plugin, f"armprof-{name}")

@@ -1,0 +1,139 @@
+"""Giving each test in the ordinary run its statistics and its verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import pytest
+
+from pytest_armprof.formats.codec import encode
+from pytest_armprof.measure.evidence import Evidence
+from pytest_armprof.measure.messages import Waiting
+from pytest_armprof.measure.outcomes import Outcome
+from pytest_armprof.model import TIME, Benchmark, Stats
+from pytest_armprof.plugin import in_process
+from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
+from pytest_armprof.plugin.measuring import Measuring
+from pytest_armprof.plugin.selection import identity
+from pytest_armprof.profiling.details import plain
+from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.subjects import RepeatedCall
+from pytest_armprof.reports.failure import explain
+
+_OUTCOME = pytest.StashKey[Outcome]()
+_NOT_RUN = pytest.StashKey[bool]()
+
+
+class Verdicts:
+    def __init__(self, measuring: Measuring) -> None:
+        self._measuring = measuring
+        self._here: dict[str, Evidence] = {}
+        # A rerun gets the first verdict again, or rerunning would erase a regression.
+        self._from_boards: dict[str, Outcome] = {}
+
+    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+        if evidence := self._evidence_here(item):
+            unavailable = item.stash[PROFILER].unavailable
+            waiting = Waiting(key, first.name, first.total, bool(first.children), unavailable)
+            in_process.measure_here(item, evidence, waiting, subject)
+            return subject.stats() if subject.times else None
+        stats = self._measuring.outcomes.get(identity(item), Outcome()).calls.get(key)
+        return stats and replace(stats, name=first.name)
+
+    def before_ingesting(self) -> None:
+        """This is the run in which boards are used."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        outcome = self._measuring.outcomes.get(identity(item))
+        if outcome and outcome.fatal:
+            # What crashed or hung a worker would do the same to the whole run.
+            item.stash[_NOT_RUN] = True
+            self._conclude(item, _unmeasured(item, outcome.error))
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield
+        if profiler := item.stash.get(PROFILER, None):
+            self._conclude(item, _labelled(self._outcome(item, profiler), profiler))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if item.stash.get(_NOT_RUN, False):
+            item.stash[_NOT_RUN], report.when = False, "call"
+        if outcome := item.stash.get(_OUTCOME, None):
+            del item.stash[_OUTCOME]
+            # On the report, because that is what xdist carries back to its controller.
+            vars(report)["armprof"] = identity(item), encode(outcome)
+        return report
+
+    def _evidence_here(self, item: pytest.Item) -> Evidence | None:
+        test = self._measuring.tests.get(identity(item))
+        if test is None or not test.in_process or test.id in self._measuring.outcomes:
+            return None
+        if test.id not in self._here:
+            self._here[test.id] = self._measuring.evidence_for(test)
+        return self._here[test.id]
+
+    def _outcome(self, item: pytest.Item, profiler: FixtureProfiler) -> Outcome:
+        measuring, test = self._measuring, identity(item)
+        if profiler._ingested:
+            from pytest_armprof.plugin.boards import outcome_of_board
+
+            if profiler._keys:
+                return _unmeasured(item, "it both ingests a log and measures a call; split it in two")
+            if test not in self._from_boards:
+                self._from_boards[test] = outcome_of_board(item, profiler._ingested, measuring)
+            return self._from_boards[test]
+        if evidence := self._evidence_here(item):
+            if not profiler._keys:
+                in_process.measure_whole_test(item, evidence, profiler)
+            measuring.outcomes[test] = measuring.campaign.outcome(self._here.pop(test))
+        outcome = measuring.outcomes.get(test)
+        if outcome is None:
+            return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
+        if outcome.error:
+            return _unmeasured(item, outcome.error)
+        if missed := [key for key in profiler._keys if key not in outcome.calls]:
+            return _unmeasured(item, f"no worker reached the call {missed[0]!r}; a step before it fails there")
+        if not outcome.benchmarks and measuring.store.find(test, measuring.machine):
+            if measuring.settings.mode == "gate":
+                return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")
+        return outcome
+
+    def _conclude(self, item: pytest.Item, outcome: Outcome) -> None:
+        __tracebackhide__ = True
+        item.stash[_OUTCOME] = outcome
+        item.user_properties[:] = [p for p in item.user_properties if not p[0].startswith("armprof_")]
+        for benchmark in outcome.benchmarks:
+            suffix = benchmark.id.removeprefix(identity(item))
+            item.user_properties.append((f"armprof_verdict{suffix}", benchmark.verdict))
+            if benchmark.ratio is not None:
+                item.user_properties.append((f"armprof_ratio{suffix}", round(benchmark.ratio, 4)))
+        against = self._measuring.settings.against is not None
+        if failures := [explain(b, against_ref=against) for b in outcome.benchmarks if b.failed]:
+            raise pytest.fail.Exception("\n\n".join(failures), pytrace=False)
+
+
+def _unmeasured(item: pytest.Item, reason: str | None) -> Outcome:
+    test, notes = identity(item), (reason or "",)
+    return Outcome((Benchmark(test, "error", None, None, None, test, failed=True, notes=notes),))
+
+
+def _labelled(outcome: Outcome, profiler: FixtureProfiler) -> Outcome:
+    """Add what only the ordinary run knows: the test's group and information."""
+    group, info = profiler._borrowed.labels() if profiler._borrowed else (None, {})
+    info |= plain(profiler.info)
+
+    def labelled(benchmark: Benchmark) -> Benchmark:
+        timed = profiler._real_time and benchmark.metric == TIME and benchmark.id == benchmark.test
+        factor = (benchmark.new or 0) / 1e9 / (profiler._real_time or 1)
+        extra = {"real_time_factor": factor} if timed and factor else {}
+        return replace(benchmark, group=group, info=benchmark.info | info | extra)
+
+    return replace(outcome, benchmarks=tuple(map(labelled, outcome.benchmarks)))

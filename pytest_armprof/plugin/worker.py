@@ -1,0 +1,224 @@
+"""The plugin that makes a run of pytest into a worker: it runs tests on request, and serves turns."""
+
+from __future__ import annotations
+
+import gc
+import os
+import random
+import sys
+import threading
+from collections.abc import Generator
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import pytest
+
+from pytest_armprof.measure import environment
+from pytest_armprof.measure.layout import LayoutShuffler
+from pytest_armprof.measure.messages import WHOLE_TEST, Finished, Job, Waiting
+from pytest_armprof.measure.stations import LocalStation, Subject
+from pytest_armprof.model import Stats
+from pytest_armprof.plugin import WORKER_PLUGIN
+from pytest_armprof.plugin.extensions import instrument_named
+from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
+from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_body
+from pytest_armprof.plugin.selection import Census, identity, last_line
+from pytest_armprof.profiling import clock
+from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.subjects import RepeatedCall
+
+if TYPE_CHECKING:
+    from pytest_armprof.plugin.worker_main import Channel
+
+# The user's options that would write the user's files, stop for input or start other workers.
+_SWITCHED_OFF: dict[str, object] = {
+    **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "pastebin", "allure_report_dir"]),
+    **dict.fromkeys(["usepdb", "trace", "distload", "looponfail", "json_report", "forked"], False),
+    **dict.fromkeys(["codspeed", "memray", "profile", "profile_svg", "testmon"], False),
+    **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "debug"]),
+    **{"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "log_file": os.devnull},
+    **{"continue_on_collection_errors": True, "tbstyle": "line", "no_summary": True},
+}
+# And those that choose tests, when the controller has already chosen.
+_SELECTING: dict[str, object] = {
+    **dict.fromkeys(["lf", "stepwise", "stepwise_skip", "pyargs", "armprof_only"], False),
+    **{"keyword": "", "markexpr": "", "deselect": None, "splits": None, "group": None},
+}
+# An assertion about timings can fail now and then. A test that keeps failing cannot be repeated.
+_TRIES = 3
+
+
+class _StopError(BaseException):
+    """The controller wants this worker gone, in the middle of a test."""
+
+
+class _RepeatFailedError(Exception):
+    pass
+
+
+class WorkerPlugin:
+    __name__ = WORKER_PLUGIN
+
+    def __init__(self, job: Job, channel: Channel) -> None:
+        self._job = job
+        self._channel = channel
+        self.census = Census()
+        self._observer = environment.Observer()
+        self._layout = LayoutShuffler()
+        self._previous: pytest.Item | None = None
+        self._around: Around | None = None
+        self._profiler: FixtureProfiler | None = None
+        self._ending: tuple[Any, str] | None = None
+        self._releasing = False
+        self.was_stopped = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        chosen = self._job.files is not None
+        for name, value in (_SWITCHED_OFF | (_SELECTING if chosen else {})).items():
+            if hasattr(config.option, name):
+                setattr(config.option, name, value)
+        if self._job.files is not None:
+            config.args = [file for file in self._job.files if os.path.exists(file)]
+        return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> None:
+        # pytest-django names its test databases after this, and the cache and other writers
+        # stand back when they see it. Set any earlier, plugins would expect the rest of xdist.
+        name = self._job.name
+        identity = {"workerid": name, "workercount": 1, "testrunuid": f"{self._job.seed}{name}"}
+        vars(session.config).update(workerinput=identity, workeroutput={})
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        # A test is alive here for as long as it is being measured. The controller keeps the time.
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        environment.stop_tracers()
+        items = {identity(item): item for item in session.items}
+        collection = self.census.collection(session)
+        # What pytest itself holds would otherwise be most of the cost of a full collection.
+        gc.freeze()
+        self._channel.send("ready", collection)
+        while not self.was_stopped:
+            kind, test = self._channel.receive()
+            if kind == "stop":
+                self.was_stopped = True
+            elif test in items:
+                finished = self._run_test(items[test])
+                if not self.was_stopped:
+                    self._channel.send("finished", finished)
+            else:
+                reason = collection.errors.get(test.partition("::")[0]) or (
+                    "it was not collected there; its id must be the same in every run"
+                )
+                self._channel.send("finished", Finished("failed", reason))
+        return True
+
+    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+        # After a failure this is a rerun, which would be announced as the same call again.
+        if self._ending is None and self._profiler:
+            has_parts = bool(first.children)
+            waiting = Waiting(key, first.name, first.total, has_parts, self._profiler.unavailable)
+            self._serve(item, waiting, subject)
+        return subject.stats() if subject.times else None
+
+    def before_ingesting(self) -> None:
+        pytest.skip("a board is run once, by the ordinary run")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        if self._releasing:
+            pytest.skip("only tearing down")
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._profiler = item.stash.get(PROFILER, None)
+        if self._profiler is None:
+            pytest.skip("its fixture only has the name of one of ours")
+        with self._around(self._profiler._recorder) if self._around else nullcontext():
+            yield
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if not report.passed and self._ending is None:
+            reason = call.excinfo.exconly(True) if call.excinfo else last_line(report.longreprtext)
+            self._ending = report.outcome, reason.partition("\n")[0][:500]
+        return report
+
+    def _run_test(self, item: pytest.Item) -> Finished:
+        self._release_previous(item)
+        threads = threading.active_count()
+        self._layout.shuffle()
+        started = clock.now()
+        profiler = self._run_once(item, None)
+        # With no call announced, it is the test itself that must be repeated.
+        if profiler and not profiler._keys and (self._ending or ("failed",))[0] == "failed":
+            has_parts = bool(profiler._recorder.root.children)
+            whole = not has_parts and times_its_body(item)
+            if has_parts or (whole and not self._ending):
+                waiting = Waiting(WHOLE_TEST, item.name, clock.now() - started, True, profiler.unavailable)
+                try:
+                    self._serve(item, waiting, RepeatedTest(partial(self._repeat, item), whole=whole))
+                except _RepeatFailedError:
+                    pass
+                except _StopError:
+                    self.was_stopped = True
+        outcome, reason = self._ending or ("passed", "")
+        leaked = threading.active_count() > threads and environment.has_busy_threads()
+        files, packages = self._observer.new_files(), self._observer.environment()
+        return Finished(outcome, reason, files, packages, leaked)
+
+    def _repeat(self, item: pytest.Item, around: Around) -> Node:
+        for _ in range(_TRIES):
+            profiler = self._run_once(item, around)
+            if profiler and self._ending is None:
+                return profiler._recorder.root
+        raise _RepeatFailedError
+
+    def _run_once(self, item: pytest.Item, around: Around | None) -> FixtureProfiler | None:
+        self._around, self._ending, self._profiler = around, None, None
+        _seed(self._job.seed)
+        # Calling the setup and teardown hooks again would reuse stale fixtures. With its own
+        # parent as the next item, the protocol tears down just the function-scoped ones.
+        # The hook declares that argument as an Item, so this is tested on each supported pytest.
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=cast(pytest.Item, item.parent))
+        return self._profiler
+
+    def _release_previous(self, item: pytest.Item) -> None:
+        """Tear down the wider fixtures of the last test that this one does not share."""
+        previous, self._previous = self._previous, item
+        if previous and previous.parent not in item.listchain():
+            self._releasing = True
+            previous.ihook.pytest_runtest_protocol(item=previous, nextitem=item)
+            self._releasing = False
+
+    def _serve(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> None:
+        station = LocalStation(subject, partial(instrument_named, item.config))
+        requests: dict[str, Any] = {
+            "settle": station.settle,
+            "turn": station.turn,
+            "probe": station.probe,
+            "inspect": station.inspect,
+            "functions": station.functions,
+        }
+        self._channel.send("waiting", waiting)
+        while (request := self._channel.receive())[0] in requests:
+            self._channel.send("answer", requests[request[0]](*request[1]))
+        if request[0] == "stop":
+            self.was_stopped = True
+            raise _StopError
+
+
+def _seed(seed: int) -> None:
+    """Both sides of a pair then draw the same random input."""
+    random.seed(seed)
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed(seed)

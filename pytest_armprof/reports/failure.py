@@ -1,0 +1,126 @@
+"""The message of a failed test: how much slower, what grew, and what to do."""
+
+from __future__ import annotations
+
+import shlex
+
+from pytest_armprof.measure.messages import INSTALLED
+from pytest_armprof.model import TIME, Benchmark, Change
+from pytest_armprof.reports.text import growth, one_line, printable, table
+from pytest_armprof.units import percent, plural, quantity
+
+_MOST_ROWS = 6
+_MOST_FUNCTIONS = 3
+
+
+def explain(benchmark: Benchmark, *, against_ref: bool = False, advise: bool = True) -> str:
+    name = one_line(benchmark.id)
+    if benchmark.verdict == "error":
+        return printable(f"{name} could not be measured: {' '.join(benchmark.notes)}")
+    notes = [line for note in benchmark.notes for line in note.splitlines()]
+    if benchmark.verdict == "new":
+        head = [f"{name} has no usable baseline, which fails in strict mode"]
+        blocks = [notes, [f"To record one: {update_command(benchmark)}"]]
+    else:
+        head = [f"{name} {_headline(benchmark)}", *(f"  {line}" for line in _basis(benchmark))]
+        blocks = [_parts(benchmark), _functions(benchmark), notes]
+        blocks += [[_advice(benchmark, against_ref)]] if advise else []
+    paragraphs = [head, *([f"  {line}" for line in block] for block in blocks if block)]
+    return printable("\n\n".join("\n".join(lines) for lines in paragraphs))
+
+
+def update_command(benchmark: Benchmark) -> str:
+    test = benchmark.test or benchmark.id
+    file, _, name = test.partition("::")
+    if file == INSTALLED:
+        return f"pytest --armprof-update {shlex.quote(f'--armprof-workload={name}')}"
+    return f"pytest --armprof-update {shlex.quote(test)}"
+
+
+def _breaks_budget(benchmark: Benchmark) -> bool:
+    return benchmark.method == "direct" and benchmark.over_budget
+
+
+def _headline(benchmark: Benchmark) -> str:
+    if _breaks_budget(benchmark):
+        took, budget = (quantity(v or 0, benchmark.unit) for v in (benchmark.new, benchmark.budget))
+        return f"takes {took}; the budget is {budget}"
+    worse = "slower" if benchmark.metric == TIME else "higher"
+    size = f"{percent((benchmark.ratio or 1) - 1)} {worse}"
+    if benchmark.interval:
+        size += f" ({' to '.join(percent(bound - 1) for bound in benchmark.interval)})"
+    limit = f"the limit is {percent(benchmark.threshold or 0)}"
+    if benchmark.verdict == "inconclusive":
+        return f"is inconclusive: it looks {size}, and {limit}"
+    return f"is {size}; {limit}"
+
+
+def _basis(benchmark: Benchmark) -> list[str]:
+    if benchmark.old is None or benchmark.new is None:
+        return []
+    values = f"{quantity(benchmark.old, benchmark.unit)} -> {quantity(benchmark.new, benchmark.unit)}"
+    if benchmark.pairs:
+        return [f"{values}, paired with {benchmark.against} over {plural(benchmark.pairs, 'process pair')}"]
+    lines = [f"{values}, against {benchmark.against}" if benchmark.against else values]
+    if benchmark.method == "stored" and benchmark.detectable is not None:
+        lines.append(f"the stored check could see a slowdown of {percent(benchmark.detectable)} or more")
+    return lines
+
+
+def what_grew(changes: tuple[Change, ...]) -> list[Change]:
+    """The parts, most grown first. One that owes its growth to a part of its own gives way to it."""
+    paths = {change.path for change in changes}
+    children: dict[str, list[Change]] = {}
+    for change in changes:
+        parent = change.path.rpartition("/")[0]
+        while parent and parent not in paths:  # A kernel's name may itself hold a slash.
+            parent = parent.rpartition("/")[0]
+        children.setdefault(parent, []).append(change)
+
+    def increase(change: Change) -> float:
+        return change.new - change.old
+
+    rows = children.get("", [])
+    while rows := sorted(rows, key=increase, reverse=True):
+        inner = children.get(rows[0].path, [])
+        if not any(increase(child) > 0.5 * increase(rows[0]) > 0 for child in inner):
+            break
+        rows = rows[1:] + inner
+    return rows
+
+
+def _parts(benchmark: Benchmark) -> list[str]:
+    total = (benchmark.new or 0) - (benchmark.old or 0)
+    rows = []
+    for part in what_grew(benchmark.changes)[:_MOST_ROWS]:
+        share = (part.new - part.old) / total if total > 0 else 0
+        old, new = quantity(part.old, benchmark.unit), quantity(part.new, benchmark.unit)
+        blame = f"{percent(min(share, 1))} of the increase" if share >= 0.1 else ""
+        rows.append([part.path, old, "->", new, growth(part.old, part.new), blame])
+    return table(rows, "lrlrrl")
+
+
+def _functions(benchmark: Benchmark) -> list[str]:
+    total = sum(function.new_own - function.old_own for function in benchmark.functions)
+    rows = []
+    for index, function in enumerate(benchmark.functions[:_MOST_FUNCTIONS]):
+        if index and function.new_own - function.old_own < 0.15 * total:
+            continue
+        calls = f"{function.old_calls:,.4g} -> {function.new_calls:,.4g} calls"
+        if function.old_calls > 9999 or function.new_calls > 9999:
+            calls = f"{function.old_calls:,.0f} -> {function.new_calls:,.0f} calls"
+        place = f"{function.name} ({function.file}:{function.line})"
+        source = "source changed" if function.edited else "source unchanged"
+        rows.append([place, quantity(function.old), "->", quantity(function.new), calls, source])
+    return ["By function, under a profiler:", *table(rows, "lrlrrl")] if rows else []
+
+
+def _advice(benchmark: Benchmark, against_ref: bool) -> str:
+    if _breaks_budget(benchmark):
+        return "If this is intended: raise the budget in the test's armprof marker"
+    if benchmark.verdict == "inconclusive":
+        return "To settle it: allow more time with --armprof-max-time, or use a quieter machine"
+    if against_ref:
+        accept = shlex.quote(f"--armprof-accept={benchmark.test or benchmark.id}")
+        return f"If this is intended: add {accept}"
+    return f"If this is intended: {update_command(benchmark)}"

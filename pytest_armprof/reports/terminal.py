@@ -1,0 +1,87 @@
+"""Summaries for a terminal, as lines with their colours."""
+
+from __future__ import annotations
+
+from pytest_armprof.model import Benchmark, Report, walk
+from pytest_armprof.profiling.results import readings
+from pytest_armprof.reports import text
+from pytest_armprof.units import percent
+
+Lines = list[tuple[str, str]]
+
+_COLOURS = {"regressed": "red", "error": "red", "inconclusive": "yellow", "new": "yellow"}
+_MOST_NAMED = 3
+
+
+def summary(report: Report, *, parts: bool = False) -> Lines:
+    """With ``parts``, each benchmark's scopes and kernels are listed under it."""
+    rows, colours = [["verdict", "benchmark", "old", "new", "change", "interval", "check"]], ["bold"]
+    for b in text.worst_first(report.benchmarks):
+        values = text.amount(b.old, b.unit), text.amount(b.new, b.unit)
+        rows.append([text.verdict(b), b.id, *values, text.change(b), text.interval(b.interval), text.check(b)])
+        colours.append("yellow" if b.accepted else _COLOURS.get(b.verdict, ""))
+        for part in b.changes if parts else ():
+            values = text.amount(part.old, b.unit), text.amount(part.new, b.unit)
+            rows.append(["", f"  {part.path}", *values, text.growth(part.old, part.new), "", ""])
+            colours.append("")
+    lines = list(zip(text.table(rows, "llrrrrl"), colours, strict=True)) if report.benchmarks else []
+    return [*lines, *_notes(report, advise=not parts), (text.tally(report.benchmarks), "bold")]
+
+
+def update(report: Report) -> Lines:
+    rows = [["benchmark", "old", "new", "change"]]
+    for b in report.benchmarks:
+        old = text.amount(b.old, b.unit) or "none"
+        rows.append([b.id, old, text.amount(b.new, b.unit) or "error", text.change(b)])
+    lines = text.table(rows, "lrrr") if report.benchmarks else []
+    return [*((line, "") for line in lines), *_notes(report, advise=False)]
+
+
+def noise(report: Report) -> Lines:
+    rows = [["benchmark", "time", "against itself", "smallest detectable slowdown"]]
+    for b in report.benchmarks:
+        seen = "unknown" if b.detectable is None else percent(b.detectable)
+        rows.append([b.id, text.amount(b.new, b.unit), text.interval(b.interval), seen])
+    return [*((line, "") for line in text.table(rows, "lrrr")), *_notes(report, advise=False)]
+
+
+def notes_by_text(report: Report, *, advise: bool) -> dict[str, list[str]]:
+    """Each distinct note, with the benchmarks that it is about."""
+    about: dict[str, list[str]] = {}
+    for benchmark in text.worst_first(report.benchmarks):
+        for note in (*benchmark.notes, *_remarks(benchmark), *_advice(benchmark) * advise):
+            about.setdefault(note, []).append(benchmark.id)
+    return about
+
+
+def subjects(ids: list[str], total: int) -> str:
+    if len(ids) == total > 1:
+        return "All benchmarks"
+    more = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
+    return ", ".join(ids[:_MOST_NAMED]) + more
+
+
+def _notes(report: Report, *, advise: bool) -> Lines:
+    notes = notes_by_text(report, advise=advise).items()
+    lines = [f"{text.one_line(subjects(ids, len(report.benchmarks)))}: {note}" for note, ids in notes]
+    return [(line, "") for line in (*[""] * bool(lines), *lines, *report.notes)]
+
+
+def _remarks(benchmark: Benchmark) -> list[str]:
+    remarks = []
+    if any(node.dropped for _, node in walk(benchmark.tree)):
+        remarks.append("Past the event cap, detail was dropped; the totals are exact.")
+    facts = readings(benchmark.tree[0]) if benchmark.tree and benchmark.metric == "time" else []
+    if isinstance(factor := benchmark.info.get("real_time_factor"), float) and factor > 0:
+        facts.append(f"real-time factor {factor:.3g} ({1 / factor:.0f}x faster than real time)")
+    if heard := benchmark.info.get("heard"):
+        facts.append(f"heard {heard!r}")
+    return remarks + ([", ".join(facts)] if facts else [])
+
+
+def _advice(benchmark: Benchmark) -> list[str]:
+    if benchmark.verdict == "inconclusive":
+        return ["INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."]
+    if benchmark.verdict == "new":
+        return ["NOT COMPARED with anything. To record a baseline: pytest --armprof-update"]
+    return []

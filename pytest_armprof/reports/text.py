@@ -1,0 +1,82 @@
+"""Wording and layout that the reports share."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pytest_armprof.model import Benchmark
+from pytest_armprof.units import percent, plural, quantity
+
+VERDICT_ORDER = ("regressed", "error", "inconclusive", "new", "improved", "ok")
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Escape what would move the cursor or recolour a terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """Columns, each aligned by its letter in ``align``: l or r."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    # One very long name should not push every other row's numbers off the screen.
+    widths = [min(max(map(_width, column)), 90) for column in zip(*cells, strict=True)]
+
+    def padded(cell: str, width: int, side: str) -> str:
+        space = " " * (width - _width(cell))
+        return cell + space if side == "l" else space + cell
+
+    return ["  ".join(map(padded, row, widths, align)).rstrip() for row in cells]
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+
+
+def worst_first(benchmarks: Iterable[Benchmark]) -> list[Benchmark]:
+    return sorted(benchmarks, key=lambda b: (VERDICT_ORDER.index(b.verdict), b.id))
+
+
+def tally(benchmarks: Iterable[Benchmark]) -> str:
+    counts = Counter(benchmark.verdict for benchmark in benchmarks)
+    words = [f"{counts[verdict]} {verdict}" for verdict in VERDICT_ORDER if counts[verdict]]
+    return ", ".join(words) or "no benchmarks"
+
+
+def amount(value: float | None, unit: str) -> str:
+    return "" if value is None else quantity(value, unit)
+
+
+def growth(old: float, new: float) -> str:
+    return percent(new / old - 1, signed=True) if old and new else "new" if new else "gone" if old else ""
+
+
+def change(benchmark: Benchmark) -> str:
+    return "" if benchmark.ratio is None else percent(benchmark.ratio - 1, signed=True)
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return " to ".join(percent(bound - 1, signed=True) for bound in bounds or ())
+
+
+def verdict(benchmark: Benchmark) -> str:
+    return f"{benchmark.verdict} (accepted)" if benchmark.accepted else benchmark.verdict
+
+
+def check(benchmark: Benchmark) -> str:
+    """Which check decided, and how much it could see."""
+    if benchmark.method == "paired":
+        return f"paired, {plural(benchmark.pairs, 'pair')}"
+    if benchmark.method == "stored" and benchmark.detectable is not None:
+        return f"stored, sees {percent(benchmark.detectable, signed=True)}"
+    if benchmark.method == "direct" and benchmark.budget is not None:
+        return f"budget {quantity(benchmark.budget, benchmark.unit)}"
+    return benchmark.method or ""
