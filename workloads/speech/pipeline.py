@@ -1,0 +1,78 @@
+"""Listen for the trigger word, then recognise what follows it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from armprof_workloads.speech.features import SAMPLE_RATE
+from armprof_workloads.speech.keywords import WINDOW, Keyword, KeywordSpotter
+from armprof_workloads.speech.recogniser import Recogniser
+from armprof_workloads.speech.wav import Audio, WavFile
+from pytest_armprof import ArmprofError, scope
+
+
+class Transcriber(Protocol):
+    def transcribe(self, audio: Audio, start: int = 0) -> str: ...
+
+
+@dataclass(frozen=True)
+class Heard:
+    """``trigger`` is None, and ``text`` empty, if the trigger word was never said."""
+
+    keywords: tuple[Keyword, ...]
+    trigger: Keyword | None
+    text: str
+
+
+class Pipeline:
+    """Both stages record under ``kws`` and ``asr`` in whichever profiler is active."""
+
+    def __init__(
+        self,
+        spotter: KeywordSpotter | None = None,
+        recogniser: Transcriber | None = None,
+        *,
+        trigger: str = "yes",
+        threshold: float = 0.7,
+    ) -> None:
+        self._spotter = spotter or KeywordSpotter()
+        self._recogniser = recogniser or Recogniser()
+        self._trigger = trigger.lower()
+        self._threshold = threshold
+        if self._trigger not in map(str.lower, self._spotter.labels):
+            known = ", ".join(self._spotter.labels) or "no labels"
+            raise ArmprofError(f"{trigger!r} cannot be the trigger; the keyword model has: {known}")
+        if not 0 <= threshold <= 1:
+            raise ArmprofError(f"the score threshold must be from 0 to 1, not {threshold}")
+
+    def __call__(self, audio: Audio | str | os.PathLike[str]) -> Heard:
+        """``audio`` is a WAV file, or 16 kHz mono samples: int16, or floats from -1 to 1."""
+        samples, keywords = as_audio(audio), []
+        with scope("kws"):
+            for keyword in self._spotter.scan(samples):
+                if keyword.score >= self._threshold:
+                    keywords.append(keyword)
+                    if keyword.label.lower() == self._trigger:
+                        break
+            else:
+                return Heard(tuple(keywords), None, "")
+        rest = round(keyword.start * SAMPLE_RATE) + WINDOW
+        if rest >= len(samples):
+            return Heard(tuple(keywords), keyword, "")
+        with scope("asr"):
+            return Heard(tuple(keywords), keyword, self._recogniser.transcribe(samples, rest))
+
+
+def as_audio(audio: Audio | str | os.PathLike[str]) -> Audio:
+    if isinstance(audio, str | os.PathLike):
+        return WavFile(audio)
+    if not isinstance(audio, np.ndarray):
+        return audio
+    if audio.ndim != 1 or not (audio.dtype == np.int16 or audio.dtype.kind == "f"):
+        raise ArmprofError(f"audio must be one channel of int16 or float, not {audio.dtype} {audio.shape}")
+    scale = np.float32(32768 if audio.dtype == np.int16 else 1)
+    return np.asarray(audio / scale, np.float32)
