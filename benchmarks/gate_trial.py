@@ -16,7 +16,8 @@ RUNS = {"harmless": 50, "two_percent": 7, "ten_percent": 10, "special": 4, "fift
 
 SPIN = BODIES["interpreter"]
 THREAD = (
-    "if 'THREAD' not in globals():\n    import threading\n    def spin():\n        while True: pass\n"
+    "if 'THREAD' not in globals():\n    import threading\n"
+    "    def spin():\n        while True: pass\n"
     "    globals()['THREAD'] = threading.Thread(target=spin, daemon=True)\n    THREAD.start()\n"
 )
 TENTH = (

@@ -29,7 +29,13 @@ def main(minutes="10"):
             results["peer"] = suite.peer()[1]
         for tool, failed in results.items():
             for name in report:
-                case = "unchanged" if factor == 1 else "10 to 13 ms" if name == "sleep" else f"{factor}x"
+                case = (
+                    "unchanged"
+                    if factor == 1
+                    else "10 to 13 ms"
+                    if name == "sleep"
+                    else f"{factor}x"
+                )
                 count[case, tool, "all"] += 1
                 count[case, tool, "failed"] += name in failed
                 if tool == "ours" and (name in failed) != (factor > 1):

@@ -48,7 +48,8 @@ class Suite:
         self.bodies = {f"{k}_{n}": BODIES[k] for n in range(size) for k in [[*BODIES][n % 8]]}
         self.bodies |= extra or {}
         tests = [
-            f"def test_{name}(profiler):\n    with profiler.scope('stage'):\n        work.{name}()\n"
+            f"def test_{name}(profiler):\n"
+            f"    with profiler.scope('stage'):\n        work.{name}()\n"
             if name.startswith("scopes")
             else f"def test_{name}(benchmark):\n    benchmark(work.{name})\n"
             for name in self.bodies
@@ -64,8 +65,13 @@ class Suite:
             lines = body(factors.get(name, 1)).splitlines()
             parts.append(f"def {name}():\n" + "".join(f"    {line}\n" for line in lines))
         if rng:
-            parts += [f"def unused_{n}(a):\n    return [a] * {n}\n" for n in range(rng.randrange(9))]
-            parts += [f"# {'note ' * rng.randrange(40)}\n", f"TABLE = list(range({rng.randrange(9000)}))\n"]
+            parts += [
+                f"def unused_{n}(a):\n    return [a] * {n}\n" for n in range(rng.randrange(9))
+            ]
+            parts += [
+                f"# {'note ' * rng.randrange(40)}\n",
+                f"TABLE = list(range({rng.randrange(9000)}))\n",
+            ]
             rng.shuffle(parts)
             parts.append(rng.choice(["", "import csv\n", "import decimal\n", "import uuid\n"]))
         (self.folder / "work.py").write_text("\n".join([HEADER, *parts]))
@@ -76,7 +82,9 @@ class Suite:
         environment = {key: value for key, value in os.environ.items() if key != "CI"}
         command = [sys.executable, "-m", "pytest", "-q", *arguments]
         started = time.perf_counter()
-        result = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        result = subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, text=True
+        )
         if result.returncode > 1:
             raise SystemExit(result.stdout + result.stderr)
         return time.perf_counter() - started
@@ -96,7 +104,9 @@ class Suite:
     def peer(self):
         """The wall time, and the names that --benchmark-compare-fail=median:5% would fail."""
         seconds, medians = self._peer_medians()
-        return seconds, {n for n, median in medians.items() if median > 1.05 * self.peer_baseline[n]}
+        return seconds, {
+            n for n, median in medians.items() if median > 1.05 * self.peer_baseline[n]
+        }
 
     def _peer_medians(self):
         seconds = self.pytest("--benchmark-save=run")

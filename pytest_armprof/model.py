@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,6 +12,9 @@ Method = Literal["paired", "stored", "direct"]
 DetailMode = Literal["events-only", "details-with-events", "details-only"]
 
 TIME = "time"
+VERDICT_ORDER: tuple[Verdict, ...] = ("regressed", "error", "inconclusive", "new", "improved", "ok")
+# Stands for the file in the ids of workloads that other packages provide.
+INSTALLED = "armprof-workloads"
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,30 @@ class Stats:
         }
 
 
-def walk(tree: Iterable[Stats], prefix: str = "") -> Iterator[tuple[str, Stats]]:
+def walk(tree: Sequence[Stats], prefix: str = "") -> Iterator[tuple[str, Stats]]:
     """Every node with its path, such as ``decode/header``, parents first."""
-    for node in tree:
-        yield prefix + node.name, node
-        yield from walk(node.children, f"{prefix}{node.name}/")
+    for name, node in zip(numbered(node.name for node in tree), tree, strict=True):
+        yield prefix + name, node
+        yield from walk(node.children, f"{prefix}{name}/")
+
+
+def numbered(names: Iterable[str]) -> list[str]:
+    """The names made unique: the second ``conv`` is ``conv#2``."""
+    uses: dict[str, int] = {}
+    for name in names:
+        unique = name
+        while unique in uses:
+            uses[name] += 1
+            unique = f"{name}#{uses[name]}"
+        uses[unique] = 1
+    return list(uses)
+
+
+def parent_in(paths: Container[str], path: str) -> str:
+    """The nearest of ``paths`` above this one, or "". A name may itself hold a slash."""
+    while (path := path.rpartition("/")[0]) and path not in paths:
+        pass
+    return path
 
 
 @dataclass(frozen=True)
@@ -202,6 +224,8 @@ class Benchmark:
     unit: str = "ns"
     failed: bool = False
     accepted: bool = False
+    # One-off work or idle time in another tool's profile, which is gated only when named.
+    incidental: bool = False
     checks: tuple[Method, ...] = ()
     threshold: float | None = None
     budget: float | None = None
@@ -226,6 +250,45 @@ class Benchmark:
     @property
     def over_budget(self) -> bool:
         return self.budget is not None and self.new is not None and self.new > self.budget
+
+
+def parts_of(benchmark: Benchmark) -> dict[str, float]:
+    """The time of each scope and kernel, per call of the benchmark."""
+    if benchmark.metric != TIME or not benchmark.tree:
+        return {}
+    root = benchmark.tree[0]
+    # Runs that the benchmark left out, as a warm-up, are left out of its parts too.
+    skipped = max(len(root.samples) - len(benchmark.new_samples), 0)
+    per_call = (benchmark.new or 0) / (root.total or 1)
+    return {
+        path: median(node.samples[skipped:] or node.samples)
+        if node.samples
+        else node.total * per_call
+        for path, node in walk(root.children)
+    }
+
+
+def changes_of(benchmark: Benchmark) -> tuple[Change, ...]:
+    """The compared parts; or, where nothing was compared, the parts with nothing before them."""
+    return benchmark.changes or tuple(Change(p, 0, new) for p, new in parts_of(benchmark).items())
+
+
+def median(values: Iterable[float]) -> float:
+    # The statistics module would add decimal, fractions and random to every user's imports.
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+@dataclass(frozen=True)
+class Series:
+    """One benchmark's values on one class of machine, oldest first."""
+
+    id: str
+    machine: str
+    unit: str
+    labels: tuple[str, ...]
+    dates: tuple[str, ...]
+    values: tuple[float, ...]
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,8 @@ def _labels(key: str, values: tuple[Any, ...]) -> list[str]:
     simple = [isinstance(value, str | int | float | None) for value in values]
     labels = [str(value) if ok else "" for value, ok in zip(values, simple, strict=True)]
     return [
-        label if 0 < len(label) <= 40 and label.isprintable() and labels.count(label) == 1 else f"{key}{index}"
+        label
+        if 0 < len(label) <= 40 and label.isprintable() and labels.count(label) == 1
+        else f"{key}{index}"
         for index, label in enumerate(labels)
     ]

@@ -56,7 +56,9 @@ class Augmenter:
         rng, size = self.rng, 1 << 17
         hz = np.linspace(0, 8000, size // 2 + 1)
         shape = (hz + 30) ** -rng.uniform(-0.2, 1.2)
-        shape *= np.interp(np.sqrt(hz / 8000), np.linspace(0, 1, 12), np.exp(rng.normal(0, 0.5, 12)))
+        shape *= np.interp(
+            np.sqrt(hz / 8000), np.linspace(0, 1, 12), np.exp(rng.normal(0, 0.5, 12))
+        )
         noise = fft.irfft(fft.rfft(rng.standard_normal(size)) * shape)
         noise /= noise.std()
         if self.chance(0.25):

@@ -48,7 +48,9 @@ def main(work: Path, recordings: Path | None) -> None:
             f"other words taken for yes {false_triggers}/{others}"
         )
     augmenter, pipeline = Augmenter(seed=99), Pipeline()
-    noises = [augmenter.noise(80000) * level for level in (0, 0.001, 0.01, 0.1, 0.3) for _ in range(20)]
+    noises = [
+        augmenter.noise(80000) * level for level in (0, 0.001, 0.01, 0.1, 0.3) for _ in range(20)
+    ]
     triggers = sum(pipeline(noise).trigger is not None for noise in noises)
     print(f"silence and noise: {triggers} triggers in {len(noises)} clips of 5 s")
     for path in sorted(recordings.glob("*.wav")) if recordings else []:

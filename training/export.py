@@ -47,10 +47,14 @@ def export(work: Path, name: str) -> None:
         batches = [torch.relu(layer(batch)) if relu else layer(batch) for batch in batches]
         if isinstance(layer, nn.AvgPool2d):
             options = {"size": layer.kernel_size, "mode": "average"}
-            about["layers"].append({"name": f"pool{number}", "operation": "pool2d", "options": options})
+            about["layers"].append(
+                {"name": f"pool{number}", "operation": "pool2d", "options": options}
+            )
             continue
         values = np.concatenate([batch.numpy().ravel() for batch in batches])
-        low, high = (0, np.quantile(values, 0.99999)) if relu else (max(values.min(), -20), values.max())
+        low, high = (
+            (0, np.quantile(values, 0.99999)) if relu else (max(values.min(), -20), values.max())
+        )
         next_scale = float(high - low) / 255
         next_zero = round(-128 - float(low) / next_scale)
 
@@ -60,7 +64,9 @@ def export(work: Path, name: str) -> None:
         depthwise = layer.groups > 1
         title = f"{'depthwise' if depthwise else 'conv'}{number}"
         arrays[f"{title}.w"] = rounded[:, :, 0] if depthwise else rounded
-        arrays[f"{title}.b"] = np.round(layer.bias.numpy() / (scale * weight_scale)).astype(np.int32)
+        arrays[f"{title}.b"] = np.round(layer.bias.numpy() / (scale * weight_scale)).astype(
+            np.int32
+        )
         arrays[f"{title}.m"] = scale * weight_scale / next_scale
         padding = [(pad, pad) for pad in (*layer.padding, 0)[:2]]
         about["layers"].append(

@@ -25,27 +25,40 @@ from scipy.signal import resample_poly
 Audio = NDArray[np.float32]
 Speaker = Callable[[str, random.Random], tuple[Audio, int]]
 
-KEYWORDS = "yes no up down left right on off stop go".split()
-VOCABULARY = KEYWORDS + (
-    "turn the light kitchen door window open close play music volume next "
-    "set timer for one two three four five minutes start please fan"
-).split()
+KEYWORDS = ["yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go"]
+VOCABULARY = (
+    KEYWORDS
+    + (
+        "turn the light kitchen door window open close play music volume next set timer for "
+        "one two three four five minutes start please fan"
+    ).split()
+)
 OTHER_WORDS = (
-    "zero six seven eight nine bed bird cat dog happy house tree wow backward forward follow "
-    "learn visual and he walked out of by another tell you it is not she cried what where when "
-    "this that there here hello good morning water paper table chair green blue black white "
-    "people little never always maybe under over after before again about could would should "
-    "mother father number system answer question river mountain garden yellow year young guess "
-    "less mess nose note cup town lift ride shop step gold all are was were with from have"
+    "zero six seven eight nine bed bird cat dog happy house tree wow backward forward "
+    "follow learn visual and he walked out of by another tell you it is not she cried "
+    "what where when this that there here hello good morning water paper table chair "
+    "green blue black white people little never always maybe under over after before "
+    "again about could would should mother father number system answer question river "
+    "mountain garden yellow year young guess less mess nose note cup town lift ride shop "
+    "step gold all are was were with from have"
 ).split()
 
-ESPEAK_ACCENTS = "en-us en-us en-gb en-gb-x-rp en-gb-scotland en-gb-x-gbclan en-029".split()
+ESPEAK_ACCENTS = [
+    "en-us",
+    "en-us",
+    "en-gb",
+    "en-gb-x-rp",
+    "en-gb-scotland",
+    "en-gb-x-gbclan",
+    "en-029",
+]
 ESPEAK_TRAINING = (
-    "m1 m2 m3 m5 m6 m7 m8 f1 f2 f3 f5 klatt klatt2 klatt3 klatt4 Alex Alicia Andy Annie Denis "
-    "Gene Hugo Lee Mario Michael adam anika antonio aunty belinda benjamin boris caleb croak ed "
-    "edward grandma grandpa iven john max michel norbert paul quincy rob steph steph2 victor zac"
+    "m1 m2 m3 m5 m6 m7 m8 f1 f2 f3 f5 klatt klatt2 klatt3 klatt4 Alex Alicia Andy Annie "
+    "Denis Gene Hugo Lee Mario Michael adam anika antonio aunty belinda benjamin boris "
+    "caleb croak ed edward grandma grandpa iven john max michel norbert paul quincy rob "
+    "steph steph2 victor zac"
 ).split()
-ESPEAK_HELD_OUT = "m4 f4 Andrea linda david robert travis pedro".split()
+ESPEAK_HELD_OUT = ["m4", "f4", "Andrea", "linda", "david", "robert", "travis", "pedro"]
 PIPER = {
     "ljspeech": "en/en_US/ljspeech/medium/en_US-ljspeech-medium",
     "john": "en/en_US/john/medium/en_US-john-medium",

@@ -23,7 +23,9 @@ def random_tensor(dtype: str, *shape: int) -> Tensor:
     return (values * 127 if dtype == "int8" else values).astype(dtype)
 
 
-def _agrees_with(reference: Callable[[], Tensor], absolute: float = 1e-4) -> Callable[[Tensor], None]:
+def _agrees_with(
+    reference: Callable[[], Tensor], absolute: float = 1e-4
+) -> Callable[[Tensor], None]:
     def check(output: Tensor) -> None:
         limit = 1e-4 if output.dtype == np.float32 else 0
         comparison = kernels.compare_tensors(reference(), output, limit, absolute=absolute)
@@ -91,4 +93,6 @@ def batch_to_space(layout: Layout) -> Case:
         spread = blocks.transpose(2, 3, 0, 4, 1, 5).reshape(2, 64, 64, 32)[:, :-1, 1:]
         return spread if layout == "NHWC" else spread.transpose(0, 3, 1, 2)
 
-    return Case(partial(kernels.batch_to_space, images, BLOCK, CROPS, layout), _agrees_with(reference))
+    return Case(
+        partial(kernels.batch_to_space, images, BLOCK, CROPS, layout), _agrees_with(reference)
+    )

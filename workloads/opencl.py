@@ -84,7 +84,9 @@ class OpenClBatchToSpace:
             layout=layout,
             device=queue.device.name,
         )
-        program = cl.Program(queue.context, _SOURCE).build([f"-DELEMENT={_ELEMENTS[like.itemsize]}"])
+        program = cl.Program(queue.context, _SOURCE).build(
+            [f"-DELEMENT={_ELEMENTS[like.itemsize]}"]
+        )
         views = as_nhwc(self._input, layout), as_nhwc(self._output, layout)
         self._buffers = [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, v.nbytes) for v in views]
         batch, height, width, channels = views[1].shape

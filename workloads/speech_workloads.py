@@ -31,7 +31,9 @@ def kws() -> Case:
     audio, spotter = WavFile(DEMO)[:], KeywordSpotter()
     return Case(
         lambda: list(spotter.scan(audio)),
-        lambda found: [word.start for word in found if word.label == "yes" and word.score > 0.7] == [0],
+        lambda found: (
+            [word.start for word in found if word.label == "yes" and word.score > 0.7] == [0]
+        ),
         len(audio) / SAMPLE_RATE,
     )
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import platform
 import re
 import subprocess
@@ -12,6 +10,7 @@ import sysconfig
 from pathlib import Path
 
 from pytest_armprof.model import Machine
+from pytest_armprof.names import machine_with
 from pytest_armprof.scheduling.schedulers import usable_cores
 
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -33,9 +32,9 @@ def this_machine(label: str | None = None) -> Machine:
     free_threaded = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
     python = f"{sys.implementation.name}{sys.version_info[0]}.{sys.version_info[1]}{free_threaded}"
     if label:
-        return _named({"label": label, "python": python})
+        return machine_with({"label": label, "python": python})
     architecture = platform.machine().lower()
-    return _named(
+    return machine_with(
         {
             "system": sys.platform,
             "architecture": _ARCHITECTURES.get(architecture, architecture),
@@ -44,24 +43,6 @@ def this_machine(label: str | None = None) -> Machine:
             "python": python,
         }
     )
-
-
-def board(name: str) -> Machine:
-    return _named({"board": name})
-
-
-def _named(facts: dict[str, str]) -> Machine:
-    words = "-".join(slug(value, 28) for value in facts.values()).strip("-._") or "machine"
-    return Machine(f"{words[:80]}-{short_hash(json.dumps(facts), 6)}", facts)
-
-
-def slug(text: str, length: int) -> str:
-    """Part of a file name that is valid, and the same, on every file system."""
-    return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:length].strip("-.")
-
-
-def short_hash(text: str, length: int = 12) -> str:
-    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:length]
 
 
 def _cpu() -> str:
@@ -85,6 +66,8 @@ def describe_cpu(cpuinfo: str) -> str:
         elif name := core.get("model name") or core.get("cpu") or core.get("uarch"):
             name = " ".join(re.sub(r"\((R|TM)\)|\bCPU\b|\bProcessor\b", " ", name).split())
             # Clouds give several generations the same model name.
-            generation = f" {core['cpu family']}/{core.get('model')}" if "cpu family" in core else ""
+            generation = (
+                f" {core['cpu family']}/{core.get('model')}" if "cpu family" in core else ""
+            )
             kinds.add(name + generation)
     return " + ".join(sorted(kinds)) or "unknown"

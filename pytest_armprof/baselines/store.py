@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_armprof.baselines.fingerprint import short_hash, slug
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats import native
 from pytest_armprof.formats.files import cannot_write, check_writable, write_all
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.model import Baseline, Machine, Measurement
+from pytest_armprof.names import short_hash, slug
 
 _LOCK_SECONDS = 120
 
@@ -28,12 +28,12 @@ class Store:
         self._paths: dict[tuple[str, str], Path] = {}
         self._by_test: dict[str, list[Baseline]] = {}
 
-    def load(self) -> list[Baseline]:
+    def load(self, machine: str = "*") -> list[Baseline]:
         """Read every baseline. One bad file stops the run, so that nothing is overwritten."""
         if self.folder.exists() and not self.folder.is_dir():
             raise ArmprofError(f"{self.folder} is a file; the baseline must be a folder")
         self._paths, self._by_test = {}, {}
-        for path in sorted(self.folder.glob("*/*.[jJ][sS][oO][nN]")):
+        for path in sorted(self.folder.glob(f"{machine}/*.[jJ][sS][oO][nN]")):
             if path.parent.name.startswith(".") or path.name.startswith("."):
                 continue
             baseline = read_baseline(path)
@@ -62,7 +62,10 @@ class Store:
         known = self._paths.get((baseline.machine.name, baseline.test))
         # The hash keeps apart ids that differ only in case, script or their 300th character.
         name = slug(baseline.test.rpartition(".py::")[2], 48).replace(".", "_") or "test"
-        return known or self.folder / baseline.machine.name / f"{name}-{short_hash(baseline.test, 10)}.json"
+        return (
+            known
+            or self.folder / baseline.machine.name / f"{name}-{short_hash(baseline.test, 10)}.json"
+        )
 
     def prepare(self) -> None:
         """Make sure that an update could be written."""
@@ -142,7 +145,7 @@ def _rounded(baseline: Baseline) -> Baseline:
             cpu_share=round(measured.cpu_share, 3),
             spread=round(measured.spread, 3),
             probes={name: short(value) for name, value in sorted(measured.probes.items())},
-            parts={path: short(value) for path, value in sorted(measured.parts.items())},
+            parts={path: short(value) for path, value in measured.parts.items()},
         )
 
     benchmarks = sorted(map(shortened, baseline.benchmarks), key=lambda measured: measured.id)

@@ -35,7 +35,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(data: bytes) -> str:
-    """Text with plain newlines, from UTF-8, 16 or 32. Bytes that are none of these become U+FFFD."""
+    """Text with plain newlines, from UTF-8, 16 or 32. Stray bytes become U+FFFD."""
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
     if encoding is None:
         even, odd = data[0:4000:2], data[1:4000:2]

@@ -66,7 +66,9 @@ def check_values(value: Any, path: tuple[str | int, ...] = ()) -> None:
         if isinstance(item, dict | list):
             check_values(item, (*path, key))
         elif isinstance(item, int | float) and not -1e100 < item < 1e100:
-            what = "NaN" if isinstance(item, float) and math.isnan(item) else "infinite or too large"
+            what = (
+                "NaN" if isinstance(item, float) and math.isnan(item) else "infinite or too large"
+            )
             raise InvalidFileError(f"{_pointer((*path, key))}: the number is {what}")
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_armprof.gate.statistics import Estimate
-from pytest_armprof.model import Method, Verdict
+from pytest_armprof.model import Benchmark, Method, Verdict
 
 # One side of a 95% interval.
 USUAL_ALPHA = 0.025
@@ -22,6 +22,17 @@ class Decision:
     notes: tuple[str, ...] = ()
     # The ratio is of summed times, because the typical call did not change.
     summed: bool = False
+
+    def applied_to(self, benchmark: Benchmark) -> Benchmark:
+        return replace(
+            benchmark,
+            verdict=self.verdict,
+            method=self.method,
+            ratio=self.ratio,
+            interval=self.interval,
+            detectable=self.detectable,
+            notes=(*benchmark.notes, *self.notes),
+        )
 
 
 def is_regression(log_ratio: Estimate, threshold: float, alpha: float) -> bool:

@@ -30,9 +30,7 @@ class Pair:
     summed: float
 
 
-def pair_from(
-    old: Sequence[float], new: Sequence[float], old_sum: float, new_sum: float
-) -> Pair:
+def pair_from(old: Sequence[float], new: Sequence[float], old_sum: float, new_sum: float) -> Pair:
     return Pair(median(log_ratios(old, new)), math.log(new_sum / old_sum))
 
 
@@ -53,8 +51,14 @@ def judge(pairs: Sequence[Pair], threshold: float, suspects: int) -> Decision:
         look = (CONFIRMING_PAIRS - 1) / (len(fresh) * (len(fresh) - 1))
         alpha = RUN_ALPHA * look / max(suspects, 1) / 2
         for overall, confirming in zip((typical, summed), _estimates(fresh), strict=True):
-            if overall.centre > math.log1p(threshold) and is_regression(confirming, threshold, alpha):
-                return _decision("regressed", overall, intermittent=overall is summed and typical.centre <= math.log1p(threshold))
+            if overall.centre > math.log1p(threshold) and is_regression(
+                confirming, threshold, alpha
+            ):
+                return _decision(
+                    "regressed",
+                    overall,
+                    intermittent=overall is summed and typical.centre <= math.log1p(threshold),
+                )
     if is_acceptable(typical, threshold) and summed.centre <= math.log1p(threshold):
         faster = is_improvement(typical, threshold) and summed.centre < 0
         return _decision("improved" if faster else "ok", typical)

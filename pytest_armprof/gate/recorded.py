@@ -19,7 +19,9 @@ def judge(old: Measurement, new: Measurement, threshold: float, comparisons: int
         return stored.judge(old, [new], threshold)
     fewest = min(len(old.samples), len(new.samples))
     if fewest < FEWEST_SAMPLES or not all(old.samples + new.samples):
-        return _directly(old, new, threshold, f"With {plural(max(fewest, 1), 'sample')} on one side")
+        return _directly(
+            old, new, threshold, f"With {plural(max(fewest, 1), 'sample')} on one side"
+        )
     if len({*old.samples}) == len({*new.samples}) == 1:
         return _directly(old, new, threshold, "As the samples do not vary")
     change = difference(*(estimate([math.log(s) for s in side.samples]) for side in (old, new)))

@@ -58,7 +58,11 @@ def judge(
     elif ratio * (1 + threshold + noise) < _stretch(old, min(1, *_probe_ratios(old, best))):
         verdict = "improved"
     notes = []
-    if (machine := max(_probe_ratios(old, kindest))) > 1.25 and old.cpu_share > 0.5 and ratio > 1.25:
+    if (
+        (machine := max(_probe_ratios(old, kindest))) > 1.25
+        and old.cpu_share > 0.5
+        and ratio > 1.25
+    ):
         notes.append(f"The probes ran {percent(machine - 1)} slower too, and that was allowed for.")
     interval = min(ratio, ratio * (1 + threshold) / limit(kindest)), ratio * (1 + noise)
     return Decision(verdict, "stored", ratio, interval, limit(kindest) - 1, tuple(notes))

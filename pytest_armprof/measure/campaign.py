@@ -34,6 +34,9 @@ _NEW_WORKER, _OLD_WORKER = "gw90", "gw91"
 # Before measuring a stored suspect again, so that a slow spell of the machine can pass.
 _PAUSE_SECONDS = 0.4
 
+# Gets a line of text, and whether it is worth keeping in a log.
+Progress = Callable[[str, bool], None]
+
 
 class Campaign:
     def __init__(
@@ -91,16 +94,15 @@ class Campaign:
         return evidence
 
     def measure(
-        self, tests: Sequence[Evidence], known: set[str], progress: Callable[[str, bool], None]
+        self, tests: Sequence[Evidence], known: set[str], progress: Progress
     ) -> dict[str, Outcome]:
-        """``progress`` gets a line of text, and whether it is worth keeping in a log."""
         for evidence in tests:
             self._find_old_code(evidence)
         number = 0
         while pending := [evidence for evidence in tests if evidence.is_open]:
             number += 1
             started = clock.seconds()
-            self._round(pending, known, lambda line, n=number: progress(f"round {n}: {line}", False))
+            self._round(number, pending, known, progress)
             suspects = sum(e.suspects for e in tests) + self._settings.sharing_the_budget
             for evidence in pending:
                 evidence.judge(suspects)
@@ -108,11 +110,11 @@ class Campaign:
                 rounds = 5 if self._settings.mode == "update" else SCREENING_PAIRS
                 expected = (clock.seconds() - started) * rounds
                 progress(f"expect about {expected:.0f} s in all, more if one looks slower", True)
-            elif number == SCREENING_PAIRS and self._settings.mode == "gate":
-                if suspected := sum(evidence.is_open for evidence in tests):
-                    progress(f"measuring {plural(suspected, 'test')} again to be sure", True)
             if number >= SCREENING_PAIRS and self._settings.mode == "gate":
-                if any(e.is_open and not e.suspects for e in pending):
+                suspected = [evidence for evidence in pending if evidence.is_open]
+                if suspected and number == SCREENING_PAIRS:
+                    progress(f"measuring {plural(len(suspected), 'test')} again to be sure", True)
+                if not all(evidence.suspects for evidence in suspected):
                     time.sleep(_PAUSE_SECONDS)
         self._attribute(tests, known, progress)
         return {evidence.test.id: self.outcome(evidence) for evidence in tests}
@@ -145,7 +147,9 @@ class Campaign:
         except NoPairingError as error:
             evidence.stop_pairing(str(error))
 
-    def _round(self, tests: list[Evidence], known: set[str], progress: Callable[[str], None]) -> None:
+    def _round(
+        self, number: int, tests: list[Evidence], known: set[str], progress: Progress
+    ) -> None:
         done = 0
         for group in _by_old_tree(tests):
             started = clock.seconds()
@@ -153,7 +157,7 @@ class Campaign:
                 spent = {}
                 for evidence in group:
                     done += 1
-                    progress(f"{done}/{len(tests)} {evidence.test.id}")
+                    progress(f"round {number}: {done}/{len(tests)} {evidence.test.id}", False)
                     before = clock.seconds()
                     pair.sample(evidence, known)
                     spent[evidence] = clock.seconds() - before
@@ -166,15 +170,16 @@ class Campaign:
                 evidence.seconds += spent[evidence] + shared
             self._old_tests |= pair.old_tests.keys() - {evidence.old_id for evidence in group}
 
-    def _attribute(
-        self, tests: Sequence[Evidence], known: set[str], progress: Callable[[str, bool], None]
-    ) -> None:
+    def _attribute(self, tests: Sequence[Evidence], known: set[str], progress: Progress) -> None:
         slower = {
-            evidence: [*{
-                unit.key: unit
-                for unit, target in evidence.targets()
-                if (decision := evidence.paired_decision(target)) and decision.verdict == "regressed"
-            }.values()]
+            evidence: [
+                *{
+                    unit.key: unit
+                    for unit, target in evidence.targets()
+                    if (decision := evidence.paired_decision(target))
+                    and decision.verdict == "regressed"
+                }.values()
+            ]
             for evidence in tests
             if self._settings.mode == "gate" and not evidence.error and not evidence.one_at_a_time
         }
@@ -191,7 +196,10 @@ class Campaign:
             wanted = [e.old_id.partition("::")[0] for e in group if e.old_id != e.test.id]
             old_files = tuple(dict.fromkeys([*files, *wanted, *self._deleted_tests(code.tree)]))
             python = self._settings.old_python or sys.executable
-            old = Side(_OLD_WORKER, code.tree.root, old_files, python, self._provenance.copies), code.tree
+            old = (
+                Side(_OLD_WORKER, code.tree.root, old_files, python, self._provenance.copies),
+                code.tree,
+            )
         return ProcessPair(self._launcher, self._provenance, new, old, self._rng)
 
     def _deleted_tests(self, tree: Tree) -> list[str]:

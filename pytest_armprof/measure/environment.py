@@ -88,7 +88,9 @@ def _threads() -> dict[str, str]:
         from threadpoolctl import threadpool_info
     except ImportError:  # The old side may run on an interpreter without our dependencies.
         return {}
-    return {f"{pool['internal_api']} threads": str(pool["num_threads"]) for pool in threadpool_info()}
+    return {
+        f"{pool['internal_api']} threads": str(pool["num_threads"]) for pool in threadpool_info()
+    }
 
 
 def has_busy_threads() -> bool:
@@ -132,6 +134,10 @@ def current_core() -> int | None:
 
 def move_to_core(core: int | None) -> None:
     """Move there without being pinned, which would be inherited by the benchmark's threads."""
-    if core is not None and sys.platform == "linux" and core in (allowed := os.sched_getaffinity(0)):
+    if (
+        core is not None
+        and sys.platform == "linux"
+        and core in (allowed := os.sched_getaffinity(0))
+    ):
         os.sched_setaffinity(0, {core})
         os.sched_setaffinity(0, allowed)

@@ -82,8 +82,12 @@ class Evidence:
     def unit(self, waiting: Waiting) -> Unit:
         if waiting.key not in self.units:
             asked = (*self.settings.instruments, *self.test.instruments, *self.gated_metrics)
-            pace = Pace(self.threshold, waiting.first_call, waiting.has_parts)
-            pace.instruments = tuple(name for name in dict.fromkeys(asked) if name not in (TIME, *waiting.unavailable))
+            pace = Pace(
+                self.threshold, waiting.first_call, waiting.has_parts, waiting.repeats_first_call
+            )
+            pace.instruments = tuple(
+                name for name in dict.fromkeys(asked) if name not in (TIME, *waiting.unavailable)
+            )
             pace.timeline = self.settings.timeline
             self.units[waiting.key] = Unit(waiting.key, waiting.name, pace)
             for name, reason in waiting.unavailable.items():
@@ -143,13 +147,17 @@ class Evidence:
         wanted = baseline.test + target.id.removeprefix(self.test.id)
         return next((m for m in baseline.benchmarks if m.id == wanted and m.value), None)
 
-    def stored_decision(self, unit: Unit, target: Target, *, strictly: bool = False) -> Decision | None:
+    def stored_decision(
+        self, unit: Unit, target: Target, *, strictly: bool = False
+    ) -> Decision | None:
         recorded, by_pairs = self.recorded(target), self.paired_decision(target)
         # The ref may hold slowdowns that were accepted since the baseline was stored.
         if recorded is None or (by_pairs and self.settings.against):
             return None
         cleared = by_pairs is not None and self.old is not None and self.old.exact and not strictly
-        return stored.judge(recorded, self.processes(unit, target), target.threshold, cleared=cleared)
+        return stored.judge(
+            recorded, self.processes(unit, target), target.threshold, cleared=cleared
+        )
 
     def is_over_budget(self, unit: Unit, target: Target) -> bool:
         budget = target.budget
@@ -162,7 +170,9 @@ class Evidence:
             return not taken
         if taken < _FEWEST_PROCESSES:
             return True
-        in_time = self.seconds * (1 + 1 / self.rounds) < self.settings.max_time * len(self.targets())
+        in_time = self.seconds * (1 + 1 / self.rounds) < self.settings.max_time * len(
+            self.targets()
+        )
         if taken < _PROCESSES.get(self.settings.mode, 0) and in_time:
             return True
         if self.settings.mode == "noise":
@@ -176,7 +186,9 @@ class Evidence:
         if may_fail or (by_pairs and by_pairs.verdict == "regressed"):
             return False
         by_record = self.stored_decision(unit, target) if self.settings.mode == "gate" else None
-        return self.is_over_budget(unit, target) or bool(by_record and by_record.verdict == "regressed")
+        return self.is_over_budget(unit, target) or bool(
+            by_record and by_record.verdict == "regressed"
+        )
 
     @property
     def is_open(self) -> bool:
@@ -187,7 +199,9 @@ class Evidence:
         return not self.rounds or any(map(self.wants, recent))
 
     def _targets(self, unit: Unit, sample: Sample) -> Iterator[Target]:
-        base = self.test.id if unit.key in (FIRST_CALL, WHOLE_TEST) else f"{self.test.id}::{unit.key}"
+        base = (
+            self.test.id if unit.key in (FIRST_CALL, WHOLE_TEST) else f"{self.test.id}::{unit.key}"
+        )
         outermost = [WHOLE] if sample.is_timed(WHOLE) else _outermost(sample)
         named = [
             path
@@ -197,7 +211,9 @@ class Evidence:
         for path in (*outermost, *named):
             for metric, threshold in self.gated_metrics.items():
                 if sample.series(path, metric):
-                    label = (f"::{path}" if path else "") + ("" if metric == TIME else f" ({metric})")
+                    label = (f"::{path}" if path else "") + (
+                        "" if metric == TIME else f" ({metric})"
+                    )
                     budget = self.test.budget if path in outermost and metric == TIME else None
                     yield Target(base + label, path, metric, threshold, budget)
 

@@ -29,7 +29,9 @@ class FunctionTime:
     caller: str | None = None
 
 
-def profile_functions(run: Callable[[Callable[[], Any]], None], root: str) -> tuple[FunctionTime, ...]:
+def profile_functions(
+    run: Callable[[Callable[[], Any]], None], root: str
+) -> tuple[FunctionTime, ...]:
     """Call ``run`` with a context manager that profiles what it encloses."""
     import cProfile
 

@@ -103,4 +103,6 @@ class Repository:
 
 
 def _environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _INHERITED} | _READ_ONLY
+    return {
+        name: value for name, value in os.environ.items() if name not in _INHERITED
+    } | _READ_ONLY

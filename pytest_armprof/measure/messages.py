@@ -15,9 +15,6 @@ PREFIX = b"\x1earmprof "
 FIRST_CALL = ""
 WHOLE_TEST = "(test)"
 
-# Stands for the file in the ids of workloads that other packages provide.
-INSTALLED = "armprof-workloads"
-
 
 @dataclass(frozen=True)
 class PerfTest:
@@ -65,6 +62,7 @@ class Waiting:
     first_call: float
     has_parts: bool
     unavailable: dict[str, str] = field(default_factory=dict)
+    repeats_first_call: bool = False
 
 
 @dataclass(frozen=True)

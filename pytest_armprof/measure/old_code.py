@@ -114,7 +114,9 @@ class Finder:
     def _snapshot(self, code: Code) -> Tree | None:
         if code.snapshot is None:
             return None
-        label = f"snapshot {code.snapshot[:7]}" if code.dirty or not code.commit else code.commit[:7]
+        label = (
+            f"snapshot {code.snapshot[:7]}" if code.dirty or not code.commit else code.commit[:7]
+        )
         path = self._store.cache / f"{code.snapshot}.zip"
         try:
             tree = self._tree(code.snapshot, label, lambda: snapshots.files_in(path))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pytest_armprof.measure.messages import INSTALLED, Collection
-from pytest_armprof.model import Baseline, Machine
+from pytest_armprof.measure.messages import Collection
+from pytest_armprof.model import INSTALLED, Baseline, Machine
 
 
 def find_orphans(

@@ -120,7 +120,7 @@ def _benchmark(evidence: Evidence, unit: Unit, target: Target, measured: Measure
     if by_pairs and (by_pairs.verdict == "regressed" or not record_fails):
         benchmark = _by_pairs(benchmark, by_pairs, evidence, unit, target)
     elif by_record:
-        benchmark = by_stored(benchmark, by_record, evidence.recorded(target), measured)
+        benchmark = _by_record(benchmark, by_record, evidence.recorded(target), measured)
         benchmark = replace(benchmark, against=label_of(evidence.baseline))
     notes = (*benchmark.notes, *_notes(evidence, unit, target, benchmark), *evidence.notes)
     benchmark = with_budget(replace(benchmark, notes=notes), measured.value)
@@ -144,36 +144,29 @@ def label_of(baseline: Baseline | None) -> str | None:
 
 
 def with_budget(benchmark: Benchmark, best: float) -> Benchmark:
-    if benchmark.budget is None:
+    if (budget := benchmark.budget) is None:
         return benchmark
-    benchmark = replace(benchmark, checks=(*(c for c in benchmark.checks if c != "direct"), "direct"))
-    if best > benchmark.budget:
+    benchmark = replace(
+        benchmark, checks=(*(c for c in benchmark.checks if c != "direct"), "direct")
+    )
+    if best > budget:
         return replace(benchmark, verdict="regressed", method="direct", new=best)
     if benchmark.verdict == "new":
         return replace(benchmark, verdict="ok", method="direct")
     return benchmark
 
 
-def _decided(benchmark: Benchmark, decision: Decision) -> Benchmark:
-    return replace(
-        benchmark,
-        verdict=decision.verdict,
-        method=decision.method,
-        ratio=decision.ratio,
-        interval=decision.interval,
-        detectable=decision.detectable,
-        notes=(*benchmark.notes, *decision.notes),
-    )
-
-
 def _by_pairs(
     benchmark: Benchmark, decision: Decision, evidence: Evidence, unit: Unit, target: Target
 ) -> Benchmark:
     path, metric, mean = target.path, target.metric, decision.summed
-    old, new = (tuple(s.value(path, metric, mean=mean) for s in side) for side in zip(*unit.pairs, strict=True))
+    old, new = (
+        tuple(s.value(path, metric, mean=mean) for s in side)
+        for side in zip(*unit.pairs, strict=True)
+    )
     by_record = evidence.stored_decision(unit, target, strictly=True)
     return replace(
-        _decided(benchmark, decision),
+        decision.applied_to(benchmark),
         against=evidence.old.tree.label if evidence.old else None,
         pairs=len(unit.pairs),
         # The machine drifts between pairs, so the two medians need not show the paired ratio.
@@ -187,10 +180,14 @@ def _by_pairs(
     )
 
 
-def _paired_changes(evidence: Evidence, unit: Unit, target: Target, mean: bool) -> tuple[Change, ...]:
+def _paired_changes(
+    evidence: Evidence, unit: Unit, target: Target, mean: bool
+) -> tuple[Change, ...]:
     prefix = f"{target.path}/" if target.path else ""
     changes = []
-    for name in unit.pairs[0][1].parts(target.path, target.metric) | unit.pairs[0][0].parts(target.path, target.metric):
+    for name in unit.pairs[0][1].parts(target.path, target.metric) | unit.pairs[0][0].parts(
+        target.path, target.metric
+    ):
         old, new = (
             median(sample.value(prefix + name, target.metric, mean=mean) for sample in side)
             for side in zip(*unit.pairs, strict=True)
@@ -204,13 +201,16 @@ def _paired_changes(evidence: Evidence, unit: Unit, target: Target, mean: bool) 
     return tuple(changes)
 
 
-def by_stored(
+def _by_record(
     benchmark: Benchmark, decision: Decision, old: Measurement | None, new: Measurement
 ) -> Benchmark:
     assert old is not None
     changes = (Change(p, old.parts.get(p, 0), new.parts.get(p, 0)) for p in new.parts | old.parts)
     return replace(
-        _decided(benchmark, decision), old=old.value, old_samples=old.samples, changes=tuple(changes)
+        decision.applied_to(benchmark),
+        old=old.value,
+        old_samples=old.samples,
+        changes=tuple(changes),
     )
 
 
@@ -235,8 +235,8 @@ def _notes(evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark)
     if benchmark.verdict == "regressed" and evidence.settings.mode == "gate":
         by_pairs, baseline = benchmark.method == "paired", evidence.baseline
         before = evidence.old_environment if by_pairs or not baseline else baseline.environment
-        notes += environment_changes(before, evidence.environment)
-    if unit.key != WHOLE_TEST and target.path == WHOLE and target.metric == TIME:
+        notes += _environment_changes(before, evidence.environment)
+    if unit.pace.repeats_first_call and target.path == WHOLE and target.metric == TIME:
         first, rest = unit.pace.first_call, benchmark.new or 0
         if first > max(_UNLIKE_THE_REST * rest, _NOTICEABLE):
             notes.append(
@@ -252,7 +252,9 @@ def _why_checks_were_missed(evidence: Evidence, target: Target, benchmark: Bench
     notes = [f"Not paired: {evidence.why_not_paired}."] if evidence.why_not_paired else []
     baseline = evidence.baseline
     if baseline and baseline.machine.name != evidence.machine.name:
-        notes.append(f"The stored times are from another class of machine, {baseline.machine.name}.")
+        notes.append(
+            f"The stored times are from another class of machine, {baseline.machine.name}."
+        )
     elif not evidence.recorded(target) and not evidence.settings.against:
         notes.append("There is no baseline for it.")
     elif not notes:
@@ -263,21 +265,30 @@ def _why_checks_were_missed(evidence: Evidence, target: Target, benchmark: Bench
 def _what_the_other_check_saw(
     evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark
 ) -> list[str]:
-    by_pairs, by_record = evidence.paired_decision(target), evidence.stored_decision(unit, target, strictly=True)
+    by_pairs, by_record = (
+        evidence.paired_decision(target),
+        evidence.stored_decision(unit, target, strictly=True),
+    )
     if not by_pairs or not by_record or by_pairs.verdict == "regressed":
         return []
     if benchmark.method == "stored":
+        difference = percent(by_pairs.ratio - 1, signed=True)
         return [
-            f"Side by side, the old and new code differ by {percent(by_pairs.ratio - 1, signed=True)}, "
+            f"Side by side, the old and new code differ by {difference}, "
             "so look for the cause in what they share: packages, settings or data."
         ]
     if by_record.verdict == "regressed" and evidence.baseline:
-        changes = environment_changes(evidence.baseline.environment, evidence.environment)
+        changes = _environment_changes(evidence.baseline.environment, evidence.environment)
         slower = percent(by_record.ratio - 1)
-        return [f"Both sides ran {slower} slower than the stored time; drift could explain it.", *changes]
+        return [
+            f"Both sides ran {slower} slower than the stored time; drift could explain it.",
+            *changes,
+        ]
     return []
 
 
-def environment_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    changed = [f"{k} {old[k]} -> {new[k]}" for k in sorted(old.keys() & new.keys()) if old[k] != new[k]]
+def _environment_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    changed = [
+        f"{k} {old[k]} -> {new[k]}" for k in sorted(old.keys() & new.keys()) if old[k] != new[k]
+    ]
     return [f"The environment differs: {', '.join(changed)}."] if changed else []

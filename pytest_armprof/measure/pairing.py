@@ -97,12 +97,16 @@ class ProcessPair:
 
         spare = replace(evidence, units={u.key: u for u in units}, notes={}, _paired={})
         spare.units = {key: replace(unit, pairs=[]) for key, unit in spare.units.items()}
-        self._guarded(spare, lambda: self._walk(spare, current_ids, lambda u: bool(u.samples), profile))
+        self._guarded(
+            spare, lambda: self._walk(spare, current_ids, lambda u: bool(u.samples), profile)
+        )
         for unit in units:
             unit.functions = spare.units[unit.key].functions
 
     def _take(self, unit: Unit, workers: list[Worker]) -> list[Sample]:
-        samples = Turns(workers, unit.pace, self._rng).sample(unit.samples[0] if unit.samples else None)
+        samples = Turns(workers, unit.pace, self._rng).sample(
+            unit.samples[0] if unit.samples else None
+        )
         if workers[-1].processes.has_children:
             # Waiting for a child's work is not idle time: a slower machine stretches it too.
             samples[-1].cpu_shares = {}
@@ -118,12 +122,20 @@ class ProcessPair:
                 evidence.rounds -= 1
             else:
                 evidence.error = str(error)
-                evidence.fatal = isinstance(error, WorkerError) and "new" not in self._start_failures
+                evidence.fatal = (
+                    isinstance(error, WorkerError) and "new" not in self._start_failures
+                )
             # The other side is still in the middle of the test.
-            self._stop(*(name for name, worker in self._workers.items() if worker is not error.worker))
+            self._stop(
+                *(name for name, worker in self._workers.items() if worker is not error.worker)
+            )
 
     def _walk(
-        self, evidence: Evidence, current_ids: set[str], wanted: Callable[[Unit], bool], visit: Visit
+        self,
+        evidence: Evidence,
+        current_ids: set[str],
+        wanted: Callable[[Unit], bool],
+        visit: Visit,
     ) -> None:
         """Run the test on the new side, bringing the old side to each of its measurements."""
         together = evidence.old is not None and not evidence.one_at_a_time
@@ -161,7 +173,10 @@ class ProcessPair:
         return not evidence.one_at_a_time
 
     def _old_side_alone(
-        self, evidence: Evidence, current_ids: set[str], taken: list[tuple[Unit, Sample, Sample | None]]
+        self,
+        evidence: Evidence,
+        current_ids: set[str],
+        taken: list[tuple[Unit, Sample, Sample | None]],
     ) -> None:
         self._stop("new")
         self._start("old")
@@ -197,7 +212,9 @@ class ProcessPair:
         test = evidence.test
         self.old_tests = bodies = {found.id: found.body for found in old.collection.tests}
         if evidence.old_id not in bodies:
-            same = [id_ for id_, body in bodies.items() if body == test.body and id_ not in current_ids]
+            same = [
+                id_ for id_, body in bodies.items() if body == test.body and id_ not in current_ids
+            ]
             if test.body and len(same) == 1:
                 evidence.old_id = same[0]
                 evidence.note(f"It was matched with {same[0]}, which has the same body.")
@@ -223,7 +240,9 @@ class ProcessPair:
         evidence.old_environment = event.environment
         problem = old.loaded.problem
         if command := old.escaped_child():
-            problem = f"a child process runs Python in isolation and may import the new code: {command}"
+            problem = (
+                f"a child process runs Python in isolation and may import the new code: {command}"
+            )
         if problem:
             evidence.stop_pairing(problem)
         elif old.loaded.shared:

@@ -127,7 +127,9 @@ def available_memory() -> int:
     older = ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat")
     for *files, cache in (cgroups, (*older, "total_inactive_file")):
         with contextlib.suppress(OSError, ValueError):
-            limit, used, stats = (Path("/sys/fs/cgroup", file).read_text().split() for file in files)
+            limit, used, stats = (
+                Path("/sys/fs/cgroup", file).read_text().split() for file in files
+            )
             reclaimable = int(stats[stats.index(cache) + 1])
             available = min(available, int(limit[0]) - int(used[0]) + reclaimable)
     return available

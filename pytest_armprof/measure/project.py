@@ -7,18 +7,26 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 
-import pytest_armprof
-from pytest_armprof import schemas
 from pytest_armprof.measure.git import Repository
 from pytest_armprof.measure.redirect import LIBRARY_FOLDERS, in_project, inside
 
 PLUGIN_PACKAGES = {
-    package.__name__: os.path.realpath(package.__path__[0]) for package in (pytest_armprof, schemas)
+    name: os.path.realpath(import_module(name).__path__[0])
+    for name in ("pytest_armprof", "pytest_armprof.schemas")
 }
 
-_CACHES = {".git", ".hg", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+_CACHES = {
+    ".git",
+    ".hg",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+}
 _NOT_SOURCE = {"node_modules", ".tox", ".nox", *LIBRARY_FOLDERS}
 
 
@@ -33,7 +41,11 @@ class Project:
             if not whole_repository or not listed:
                 self.repository = None
         self.root = self.repository.root if self.repository else self.rootdir
-        environments = {sys.prefix, sys.base_prefix, *map(sysconfig.get_path, ("stdlib", "scripts"))}
+        environments = {
+            sys.prefix,
+            sys.base_prefix,
+            *map(sysconfig.get_path, ("stdlib", "scripts")),
+        }
         self.excluded = [
             folder
             for folder in (*map(os.path.realpath, environments), *PLUGIN_PACKAGES.values())
@@ -103,7 +115,11 @@ class Project:
 
     @cached_property
     def _environments(self) -> tuple[str, ...]:
-        markers = self.repository.names("ls-files", "-zco", "--exclude-standard") if self.repository else []
+        markers = (
+            self.repository.names("ls-files", "-zco", "--exclude-standard")
+            if self.repository
+            else []
+        )
         return tuple(m.removesuffix("pyvenv.cfg") for m in markers if m.endswith("/pyvenv.cfg"))
 
     def _listed(self, repository: Repository, prefix: str) -> Iterator[str]:

@@ -147,5 +147,5 @@ def install(folder: str) -> Redirect:
     return redirect
 
 
-if __name__ == "sitecustomize" and sys.version_info[:2] >= (3, 11):  # noqa: UP036
+if __name__ == "sitecustomize" and sys.version_info[:2] >= (3, 11):
     ACTIVE = install(os.path.dirname(__file__))

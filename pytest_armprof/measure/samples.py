@@ -81,7 +81,8 @@ class Sample:
             for path in self.paths(metric)
             if path.startswith(prefix) and path != under
         }
-        return dict(sorted(parts.items(), key=lambda part: -part[1])[:_MOST_PARTS])
+        heaviest = set(sorted(parts, key=lambda path: -parts[path])[:_MOST_PARTS])
+        return {path: value for path, value in parts.items() if path in heaviest}
 
     def measurement(self, identity: str, path: str, metric: str) -> Measurement:
         value = self.value(path, metric)
@@ -110,7 +111,7 @@ class Sample:
             }
             prefix = f"{path}/" if path else ""
             children = tuple(with_counters(child, prefix + child.name) for child in node.children)
-            return replace(node, counters=counters, children=children)
+            return replace(node, counters=node.counters | counters, children=children)
 
         tree = self.profile.tree
         return tuple(with_counters(n, WHOLE if n.kind == "call" else n.name) for n in tree)

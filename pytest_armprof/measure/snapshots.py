@@ -75,7 +75,11 @@ def keep(snapshot: Path, cache: Path, referenced: Collection[str]) -> None:
         staged.unlink(missing_ok=True)
     cached = sorted(
         cache.glob("*.zip"),
-        key=lambda path: (path.name != snapshot.name, path.stem not in referenced, -path.lstat().st_mtime),
+        key=lambda path: (
+            path.name != snapshot.name,
+            path.stem not in referenced,
+            -path.lstat().st_mtime,
+        ),
     )
     room, spare = MAX_CACHE_BYTES, MOST_UNREFERENCED
     for path in cached:

@@ -61,7 +61,9 @@ class LocalStation:
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
         instruments = []
         if instrument:
-            instruments = [Busy() if instrument == Busy.name else self._instrument_named(instrument)]
+            instruments = [
+                Busy() if instrument == Busy.name else self._instrument_named(instrument)
+            ]
         return self._subject.inspect(iterations, instruments, timeline=timeline)
 
     def functions(self, iterations: int, root: str) -> tuple[FunctionTime, ...]:

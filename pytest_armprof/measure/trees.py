@@ -22,7 +22,7 @@ _SUBMODULE = "160000"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _BUILD_SECONDS = 3600
 _NATIVE_SOURCES = (
-    *".c .cc .cpp .cxx .h .hh .hpp .cu .cl .pyx .pxd .pxi .rs .go .zig .f .f90 .s .m .mm".split(),
+    *(".c .cc .cpp .cxx .h .hh .hpp .cu .cl .pyx .pxd .pxi .rs .go .zig .f .f90 .s .m .mm").split(),
     "/cmakelists.txt",
     "/meson.build",
     "/cargo.toml",
@@ -82,7 +82,9 @@ def lay_out(files: Iterable[File], label: str, project: Project, scratch: Scratc
             tree.files.add(name)
     # Last, so that no file is written through one.
     for name, target in links.items():
-        leaves = not _stays_inside(os.path.normpath(os.path.join(os.path.dirname(name), target)).replace(os.sep, "/"))
+        leaves = not _stays_inside(
+            os.path.normpath(os.path.join(os.path.dirname(name), target)).replace(os.sep, "/")
+        )
         _link(tree, name, (project.root / name).parent / target if leaves else Path(target))
         tree.files.add(name)
     return tree

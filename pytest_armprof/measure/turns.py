@@ -36,6 +36,7 @@ class Pace:
     threshold: float
     first_call: float
     has_parts: bool
+    repeats_first_call: bool
     instruments: tuple[str, ...] = ()
     timeline: bool = False
     iterations: int = 0

@@ -33,7 +33,7 @@ class BenchmarkFixture:
         item = request.node
         marker, callspec = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
         self.name, self.fullname = item.name, item.nodeid
-        self.param, self.params = (callspec.id, callspec.params) if callspec else (None, None)
+        self.param, self.params = getattr(callspec, "id", None), getattr(callspec, "params", None)
         self.group: object = marker.kwargs.get("group") if marker else None
         self.extra_info: dict[str, Any] = {}
         profiler._borrowed = self
@@ -71,7 +71,9 @@ class Compatibility:
     """Registered only when measuring, and after those plugins, so that its fixtures win."""
 
     @pytest.fixture
-    def benchmark(self, request: pytest.FixtureRequest, profiler: FixtureProfiler) -> BenchmarkFixture:
+    def benchmark(
+        self, request: pytest.FixtureRequest, profiler: FixtureProfiler
+    ) -> BenchmarkFixture:
         """pytest-benchmark's fixture, measured and gated by pytest-armprof."""
         return BenchmarkFixture(request, profiler)
 

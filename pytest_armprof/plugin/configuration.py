@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
@@ -19,6 +20,14 @@ from pytest_armprof.plugin.options import REPORTS, key
 from pytest_armprof.units import parse_threshold
 
 Value = TypeVar("Value")
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except ArmprofError as error:
+        raise pytest.UsageError(str(error)) from None
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -81,10 +90,14 @@ def chosen_instruments(config: pytest.Config) -> tuple[tuple[str, ...], dict[str
         for name in ("instrument", "gate-on")
     )
     limits = (entry.partition("=") for entry in gated)
-    return tuple(read), {name: parse_threshold(limit) if limit else None for name, _, limit in limits}
+    return tuple(read), {
+        name: parse_threshold(limit) if limit else None for name, _, limit in limits
+    }
 
 
-def _setting(config: pytest.Config, name: str, parse: Callable[[str], Value], default: Value) -> Value:
+def _setting(
+    config: pytest.Config, name: str, parse: Callable[[str], Value], default: Value
+) -> Value:
     source, text = f"--armprof-{name}", getattr(config.option, key(name))
     if text is None:
         source, text = key(name), _ini(config, name)
@@ -136,7 +149,11 @@ def _detail_mode(text: str) -> DetailMode:
 
 
 def _interpreter(given: str) -> str:
-    candidates = given, os.path.join(given, "bin", "python"), os.path.join(given, "Scripts", "python")
+    candidates = (
+        given,
+        os.path.join(given, "bin", "python"),
+        os.path.join(given, "Scripts", "python"),
+    )
     found = next(filter(None, map(shutil.which, candidates)), None)
     if found is None:
         raise ArmprofError(f"--armprof-old-python: {given} is not an interpreter; check the path")

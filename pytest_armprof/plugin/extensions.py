@@ -31,7 +31,7 @@ class Bundled:
 
 
 def hooks(config: pytest.Config) -> Any:
-    """The entry points are loaded on first use, so that other runs of pytest do not pay for them."""
+    """Entry points are loaded on first use, so that other runs of pytest do not pay for them."""
     if not config.pluginmanager.has_plugin("armprof-bundled"):
         config.pluginmanager.register(Bundled(), "armprof-bundled")
         config.pluginmanager.load_setuptools_entrypoints(ENTRY_POINT_GROUP)

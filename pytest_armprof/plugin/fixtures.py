@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import pytest
 
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.measure.messages import FIRST_CALL
+from pytest_armprof.measure.messages import FIRST_CALL, Waiting
 from pytest_armprof.model import Report, Stats
 from pytest_armprof.plugin import configuration
 from pytest_armprof.plugin.extensions import hooks, instrument_named, why_unavailable
@@ -27,7 +27,7 @@ from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 class Role(Protocol):
     """What this process does about measuring: be a worker, or hand out the workers' results."""
 
-    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+    def measure(self, item: pytest.Item, waiting: Waiting, subject: RepeatedCall) -> Stats | None:
         """The statistics that the test should see for this call."""
 
     def before_ingesting(self) -> None: ...
@@ -53,7 +53,9 @@ class FixtureProfiler(Profiler):
         in_worker = config.pluginmanager.has_plugin("armprof-worker")
         super().__init__(
             detail_mode="details-with-events" if in_worker else configuration.detail_mode(config),
-            instruments=[i for i in instruments if i.name not in self.unavailable and not in_worker],
+            instruments=[
+                i for i in instruments if i.name not in self.unavailable and not in_worker
+            ],
         )
         self._item = item
         self._keys: list[str] = []
@@ -99,7 +101,9 @@ class FixtureProfiler(Profiler):
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
         if self._role:
             subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-            if stats := self._role.measure(self._item, key, subject, node):
+            has_parts, alike = bool(node.children), subject.repeats_first_call
+            waiting = Waiting(key, node.name, node.total, has_parts, self.unavailable, alike)
+            if stats := self._role.measure(self._item, waiting, subject):
                 self._call_stats[node.name] = stats
 
 
@@ -124,7 +128,9 @@ def active_interceptor(
     request: pytest.FixtureRequest, profiler: Profiler
 ) -> Iterator[SchedulerInterceptor]:
     def adapt(target: object, interceptor: SchedulerInterceptor) -> object:
-        return hooks(request.config).pytest_armprof_intercept(target=target, interceptor=interceptor)
+        return hooks(request.config).pytest_armprof_intercept(
+            target=target, interceptor=interceptor
+        )
 
     with SchedulerInterceptor(profiler, adapt) as interceptor:
         request.node.stash[INTERCEPTOR] = interceptor

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.baselines.fingerprint import short_hash, this_machine
+from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.codec import decode, encode
@@ -29,10 +29,11 @@ from pytest_armprof.measure.processes import Scratch
 from pytest_armprof.measure.project import Project
 from pytest_armprof.measure.workers import WorkerError
 from pytest_armprof.model import Baseline
+from pytest_armprof.names import short_hash
 from pytest_armprof.plugin import configuration
+from pytest_armprof.plugin.configuration import usage_errors
 from pytest_armprof.plugin.extensions import instrument_named, why_unavailable
 from pytest_armprof.plugin.progress import Progress
-from pytest_armprof.plugin.roles import usage_errors
 from pytest_armprof.plugin.selection import Census, identity
 from pytest_armprof.units import plural
 
@@ -67,7 +68,9 @@ class Measuring:
         )
         if self.settings.mode == "update":
             try:
-                campaign.snapshot = snapshots.take(self.project, self._scratch.new_folder("snapshot"))
+                campaign.snapshot = snapshots.take(
+                    self.project, self._scratch.new_folder("snapshot")
+                )
             except OSError as error:
                 raise cannot_write(self._scratch.folder, error) from None
         return campaign

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.model import Profile
+from pytest_armprof.model import Profile, Span
 from pytest_armprof.plugin.selection import BORROWED
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Instrument
@@ -47,13 +47,14 @@ class RepeatedTest:
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
     ) -> Profile:
-        spans = []
+        spans: list[Span] = []
 
         @contextmanager
         def around(recorder: Recorder) -> Iterator[None]:
             with watching(recorder, instruments, timeline=timeline):
-                with self._holding(recorder, timing=False):
+                with self._holding(recorder, timing=bool(instruments)):
                     yield
+                recorder.catch_up()
                 spans.extend(recorder.timeline or ())
 
         profile = self._run(around).profile(despite_resets=True)

@@ -98,15 +98,21 @@ class Reporting:
             "measured": "Select a test that uses the profiler fixture, or add --armprof-workload.",
         }
         ending = ", so this run fails" if fails else ""
-        self._closing.append((f"Nothing was {what}{ending}. {advice[what]}", "red" if fails else "yellow"))
+        self._closing.append(
+            (f"Nothing was {what}{ending}. {advice[what]}", "red" if fails else "yellow")
+        )
         return fails
 
     def _store_baselines(self, report: Report) -> None:
         measuring, store = self._measuring, self._measuring.store
         measured = {nodeid: o.baseline for nodeid, (_, o) in self._outcomes.items() if o.baseline}
-        baselines = [baseline for nodeid, baseline in measured.items() if nodeid not in self._failed]
+        baselines = [
+            baseline for nodeid, baseline in measured.items() if nodeid not in self._failed
+        ]
         pruned = measuring.orphans if self._config.option.armprof_prune else []
-        if any(baseline.code for baseline in baselines) and (snapshot := measuring.campaign.snapshot):
+        if any(baseline.code for baseline in baselines) and (
+            snapshot := measuring.campaign.snapshot
+        ):
             wanted = {b.code.snapshot for b in (*store.baselines, *baselines) if b.code}
             with store.locked():
                 snapshots.keep(snapshot, store.cache, {name for name in wanted if name})
@@ -134,7 +140,9 @@ class Reporting:
         from pytest_armprof.reports import html, markdown, trace
 
         if kind == "trace":
-            return trace.render({test: outcome.timeline for test, outcome in self._outcomes.values()})
+            return trace.render(
+                {test: outcome.timeline for test, outcome in self._outcomes.values()}
+            )
         return html.render(report) if kind == "html" else markdown.render(report)
 
 

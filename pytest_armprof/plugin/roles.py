@@ -2,25 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pytest
 
-from pytest_armprof.errors import ArmprofError
 from pytest_armprof.plugin import WORKER_PLUGIN
 from pytest_armprof.plugin.compat import Compatibility
+from pytest_armprof.plugin.configuration import usage_errors
 from pytest_armprof.plugin.fixtures import ROLE
 from pytest_armprof.plugin.selection import BORROWED, Census
-
-
-@contextmanager
-def usage_errors() -> Iterator[None]:
-    try:
-        yield
-    except ArmprofError as error:
-        raise pytest.UsageError(str(error)) from None
 
 
 def take_role(config: pytest.Config) -> None:

@@ -10,9 +10,10 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.baselines.fingerprint import short_hash
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.measure.messages import INSTALLED, Collection, PerfTest
+from pytest_armprof.measure.messages import Collection, PerfTest
+from pytest_armprof.model import INSTALLED
+from pytest_armprof.names import short_hash
 from pytest_armprof.plugin.extensions import instrument_named
 from pytest_armprof.units import parse_duration, parse_threshold
 
@@ -63,7 +64,9 @@ def marker_settings(item: pytest.Item) -> dict[str, Any]:
             raise ArmprofError("the armprof marker takes only keywords, as in threshold='10%'")
         for name, value in marker.kwargs.items():
             if name not in _PARSERS:
-                raise ArmprofError(f"the armprof marker has no {name}=; it has {', '.join(_PARSERS)}")
+                raise ArmprofError(
+                    f"the armprof marker has no {name}=; it has {', '.join(_PARSERS)}"
+                )
             try:
                 settings[name] = _PARSERS[name](value)
             except ArmprofError as error:

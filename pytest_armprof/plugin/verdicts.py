@@ -15,9 +15,8 @@ from pytest_armprof.model import TIME, Benchmark, Stats
 from pytest_armprof.plugin import in_process
 from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
 from pytest_armprof.plugin.measuring import Measuring
-from pytest_armprof.plugin.selection import identity
+from pytest_armprof.plugin.selection import describe, identity
 from pytest_armprof.profiling.details import plain
-from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.subjects import RepeatedCall
 from pytest_armprof.reports.failure import explain
 
@@ -32,14 +31,12 @@ class Verdicts:
         # A rerun gets the first verdict again, or rerunning would erase a regression.
         self._from_boards: dict[str, Outcome] = {}
 
-    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+    def measure(self, item: pytest.Item, waiting: Waiting, subject: RepeatedCall) -> Stats | None:
         if evidence := self._evidence_here(item):
-            unavailable = item.stash[PROFILER].unavailable
-            waiting = Waiting(key, first.name, first.total, bool(first.children), unavailable)
             in_process.measure_here(item, evidence, waiting, subject)
             return subject.stats() if subject.times else None
-        stats = self._measuring.outcomes.get(identity(item), Outcome()).calls.get(key)
-        return stats and replace(stats, name=first.name)
+        stats = self._measuring.outcomes.get(identity(item), Outcome()).calls.get(waiting.key)
+        return stats and replace(stats, name=waiting.name)
 
     def before_ingesting(self) -> None:
         """This is the run in which boards are used."""
@@ -86,9 +83,12 @@ class Verdicts:
             from pytest_armprof.plugin.boards import outcome_of_board
 
             if profiler._keys:
-                return _unmeasured(item, "it both ingests a log and measures a call; split it in two")
+                return _unmeasured(
+                    item, "it both ingests a log and measures a call; split it in two"
+                )
             if test not in self._from_boards:
-                self._from_boards[test] = outcome_of_board(item, profiler._ingested, measuring)
+                about = describe(item), profiler._ingested, measuring.store, measuring.settings
+                self._from_boards[test] = outcome_of_board(*about)
             return self._from_boards[test]
         if evidence := self._evidence_here(item):
             if not profiler._keys:
@@ -100,16 +100,20 @@ class Verdicts:
         if outcome.error:
             return _unmeasured(item, outcome.error)
         if missed := [key for key in profiler._keys if key not in outcome.calls]:
-            return _unmeasured(item, f"no worker reached the call {missed[0]!r}; a step before it fails there")
-        if not outcome.benchmarks and measuring.store.find(test, measuring.machine):
-            if measuring.settings.mode == "gate":
-                return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")
+            return _unmeasured(
+                item, f"no worker reached the call {missed[0]!r}; a step before it fails there"
+            )
+        gating = measuring.settings.mode == "gate"
+        if gating and not outcome.benchmarks and measuring.store.find(test, measuring.machine):
+            return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")
         return outcome
 
     def _conclude(self, item: pytest.Item, outcome: Outcome) -> None:
         __tracebackhide__ = True
         item.stash[_OUTCOME] = outcome
-        item.user_properties[:] = [p for p in item.user_properties if not p[0].startswith("armprof_")]
+        item.user_properties[:] = [
+            p for p in item.user_properties if not p[0].startswith("armprof_")
+        ]
         for benchmark in outcome.benchmarks:
             suffix = benchmark.id.removeprefix(identity(item))
             item.user_properties.append((f"armprof_verdict{suffix}", benchmark.verdict))

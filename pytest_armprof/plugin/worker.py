@@ -1,4 +1,4 @@
-"""The plugin that makes a run of pytest into a worker: it runs tests on request, and serves turns."""
+"""Makes a run of pytest into a worker: it runs tests on request, and serves turns."""
 
 from __future__ import annotations
 
@@ -37,13 +37,23 @@ _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(["usepdb", "trace", "distload", "looponfail", "json_report", "forked"], False),
     **dict.fromkeys(["codspeed", "memray", "profile", "profile_svg", "testmon"], False),
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "debug"]),
-    **{"numprocesses": 0, "dist": "no", "tx": [], "maxfail": 0, "log_file": os.devnull},
-    **{"continue_on_collection_errors": True, "tbstyle": "line", "no_summary": True},
+    "numprocesses": 0,
+    "dist": "no",
+    "tx": [],
+    "maxfail": 0,
+    "log_file": os.devnull,
+    "continue_on_collection_errors": True,
+    "tbstyle": "line",
+    "no_summary": True,
 }
 # And those that choose tests, when the controller has already chosen.
 _SELECTING: dict[str, object] = {
     **dict.fromkeys(["lf", "stepwise", "stepwise_skip", "pyargs", "armprof_only"], False),
-    **{"keyword": "", "markexpr": "", "deselect": None, "splits": None, "group": None},
+    "keyword": "",
+    "markexpr": "",
+    "deselect": None,
+    "splits": None,
+    "group": None,
 }
 # An assertion about timings can fail now and then. A test that keeps failing cannot be repeated.
 _TRIES = 3
@@ -119,11 +129,9 @@ class WorkerPlugin:
                 self._channel.send("finished", Finished("failed", reason))
         return True
 
-    def measure(self, item: pytest.Item, key: str, subject: RepeatedCall, first: Node) -> Stats | None:
+    def measure(self, item: pytest.Item, waiting: Waiting, subject: RepeatedCall) -> Stats | None:
         # After a failure this is a rerun, which would be announced as the same call again.
-        if self._ending is None and self._profiler:
-            has_parts = bool(first.children)
-            waiting = Waiting(key, first.name, first.total, has_parts, self._profiler.unavailable)
+        if self._ending is None:
             self._serve(item, waiting, subject)
         return subject.stats() if subject.times else None
 
@@ -164,23 +172,33 @@ class WorkerPlugin:
             has_parts = bool(profiler._recorder.root.children)
             whole = not has_parts and times_its_body(item)
             if has_parts or (whole and not self._ending):
-                waiting = Waiting(WHOLE_TEST, item.name, clock.now() - started, True, profiler.unavailable)
+                waiting = Waiting(
+                    WHOLE_TEST, item.name, clock.now() - started, True, profiler.unavailable
+                )
+                stages = None if self._ending else {*profiler._recorder.root.children}
+                repeat = partial(self._repeat, item, stages)
                 try:
-                    self._serve(item, waiting, RepeatedTest(partial(self._repeat, item), whole=whole))
+                    self._serve(item, waiting, RepeatedTest(repeat, whole=whole))
                 except _RepeatFailedError:
                     pass
                 except _StopError:
                     self.was_stopped = True
-        outcome, reason = self._ending or ("passed", "")
+        ending: tuple[Any, str] = self._ending or ("passed", "")
         leaked = threading.active_count() > threads and environment.has_busy_threads()
         files, packages = self._observer.new_files(), self._observer.environment()
-        return Finished(outcome, reason, files, packages, leaked)
+        return Finished(*ending, files, packages, leaked)
 
-    def _repeat(self, item: pytest.Item, around: Around) -> Node:
+    def _repeat(self, item: pytest.Item, stages: set[str] | None, around: Around) -> Node:
+        """``stages`` are the top-level names of the first run, if it passed."""
         for _ in range(_TRIES):
-            profiler = self._run_once(item, around)
-            if profiler and self._ending is None:
-                return profiler._recorder.root
+            if (profiler := self._run_once(item, around)) is None:
+                continue
+            recorder = profiler._recorder
+            # Operators are not recorded while the time is taken, so assertions on them fail.
+            if recorder.has_costly_detail and stages and recorder.root.children.keys() >= stages:
+                self._ending = None
+            if self._ending is None:
+                return recorder.root
         raise _RepeatFailedError
 
     def _run_once(self, item: pytest.Item, around: Around | None) -> FixtureProfiler | None:

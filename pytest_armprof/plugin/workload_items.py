@@ -11,7 +11,7 @@ import pytest
 
 from pytest_armprof.errors import UnavailableError
 from pytest_armprof.gate.policy import glob_matches
-from pytest_armprof.measure.messages import INSTALLED
+from pytest_armprof.model import INSTALLED
 from pytest_armprof.plugin.extensions import hooks
 from pytest_armprof.plugin.fixtures import FixtureProfiler
 from pytest_armprof.profiling.details import plain
@@ -49,8 +49,10 @@ class InstalledWorkloads(pytest.Collector):
 
 def installed_workloads(session: pytest.Session) -> InstalledWorkloads:
     workloads = registered(session.config)
-    cases = {name: (w, name, params) for w in workloads.values() for name, params in w.cases().items()}
-    chosen = {}
+    cases = {
+        name: (w, name, params) for w in workloads.values() for name, params in w.cases().items()
+    }
+    chosen: dict[str, tuple[Workload, str, dict[str, Any]]] = {}
     for pattern in session.config.option.armprof_workload:
         matching = {
             name: case
@@ -74,7 +76,9 @@ def _item(
     fixtures = [
         key
         for key, given in parameters.items()
-        if key not in params and given.default is given.empty and given.kind is not given.VAR_KEYWORD
+        if key not in params
+        and given.default is given.empty
+        and given.kind is not given.VAR_KEYWORD
     ]
 
     def test(**values: Any) -> None:
@@ -111,7 +115,11 @@ def _run(
         _check(workload, case.check, output)
     if workload.check:
         names = [*inspect.signature(workload.check).parameters][1:]
-        _check(workload, partial(workload.check, **{k: params[k] for k in names if k in params}), output)
+        _check(
+            workload,
+            partial(workload.check, **{k: params[k] for k in names if k in params}),
+            output,
+        )
     profiler.info.update(plain({**params, **case.info}))
     profiler._real_time = case.real_time
 
@@ -121,4 +129,6 @@ def _check(workload: Workload, check: Callable[[Any], object], output: object) -
     answer = check(output)
     # A comparison of arrays gives an array, and every element of it must hold.
     if answer is not None and not (answer.all() if hasattr(answer, "all") else answer):
-        pytest.fail(f"workload {workload.name!r} gave the wrong output: {output!r:.200}", pytrace=False)
+        pytest.fail(
+            f"workload {workload.name!r} gave the wrong output: {output!r:.200}", pytrace=False
+        )

@@ -38,6 +38,15 @@ class Call:
         if self.teardown:
             self.teardown(*arguments[0], **arguments[1])
 
+    def followed_by(self, step: Callable[[], object]) -> Call:
+        """This call with ``step`` run after it, inside the timed region."""
+
+        def both(*args: Any, **kwargs: Any) -> None:
+            self.function(*args, **kwargs)
+            step()
+
+        return Call(both, self.arguments, self.setup, self.teardown)
+
     @property
     def is_bare(self) -> bool:
         return self.setup is None and self.teardown is None

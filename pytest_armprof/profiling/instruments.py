@@ -39,7 +39,7 @@ class Instrument:
 
 
 class CpuTime(Instrument):
-    """The test's own thread counts the whole process and its finished children; others, their own."""
+    """The test's own thread counts the whole process and its ended children; others, their own."""
 
     name = "cpu_time"
     unit = "ns"

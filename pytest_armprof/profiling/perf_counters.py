@@ -45,7 +45,9 @@ class PerfCounter(Instrument):
 
     def open(self) -> None:
         if sys.platform != "linux" or platform.machine() not in _SYSCALLS:
-            raise UnavailableError(f"{self.name} is unavailable: it needs Linux on x86-64 or aarch64")
+            raise UnavailableError(
+                f"{self.name} is unavailable: it needs Linux on x86-64 or aarch64"
+            )
         self._owner = threading.get_native_id()
         self._all_threads = [self._open(self._owner, _INHERIT)]
         for thread in {int(task) for task in os.listdir("/proc/self/task")} - {self._owner}:

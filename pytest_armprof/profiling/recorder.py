@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import threading
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pytest_armprof.model import Counter, Description, Kind, Profile, Span, Stats
+from pytest_armprof.model import Counter, Description, Kind, Profile, Span, Stats, median
 from pytest_armprof.profiling.details import Details, new_guid, plain
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ class Tally:
     def add_counter(self, name: str, reading: Counter) -> None:
         if before := self.counters.get(name):
             values = before.value, reading.value
-            reading = Counter(max(values) if reading.peak else sum(values), before.unit, before.peak)
+            reading = Counter(
+                max(values) if reading.peak else sum(values), before.unit, before.peak
+            )
         self.counters[name] = reading
 
     def absorb(self, other: Tally) -> None:
@@ -157,6 +159,7 @@ class Node:
     def profile(self, *, despite_resets: bool = False) -> Profile:
         """Everything below this node, as immutable values."""
         descriptions: dict[int, Description] = {}
+        self.recorder.catch_up()
         with self.recorder.lock:
             tree = self._children_stats(descriptions, despite_resets)
             return Profile(tree, tuple(descriptions.values()), tuple(self.recorder.timeline or ()))
@@ -195,12 +198,6 @@ class Node:
         )
 
 
-def median(values: Sequence[float]) -> float:
-    # The statistics module would add decimal, fractions and random to every user's imports.
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
-
-
 class Recorder:
     """The tree's root, its limits, and whatever is watching it."""
 
@@ -213,8 +210,14 @@ class Recorder:
         self.scopes: dict[str, Any] = {}
         self.instruments: Sequence[Instrument] = ()
         self.timeline: list[Span] | None = None
-        # One flag for both of the above, because every scope tests it.
+        # Each waits for an asynchronous device, and is called before any clock stops.
+        self.barriers: list[Callable[[], object]] = []
+        # One flag for all of the above, because every scope tests it.
         self.watched = False
+        # Records that are costly to make, put off until someone looks.
+        self.deferred: list[Callable[[], object]] = []
+        # Whether an adapter records more, and runs slower, outside the gated time.
+        self.has_costly_detail = False
         # Set while the gated time is taken, when adapters must not disturb the run.
         self.timing = False
         # Set while a measured call is run again, which the test's own records must not show.
@@ -223,7 +226,19 @@ class Recorder:
     def watch(self, instruments: Sequence[Instrument] = (), *, timeline: bool = False) -> None:
         self.instruments = instruments
         self.timeline = [] if timeline else None
-        self.watched = bool(instruments) or timeline
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.watched = bool(self.instruments or self.barriers) or self.timeline is not None
+
+    def synchronise(self) -> None:
+        for barrier in self.barriers:
+            barrier()
+
+    def catch_up(self) -> None:
+        self.synchronise()
+        while self.deferred:
+            self.deferred.pop(0)()
 
     def add_span(
         self, name: str, kind: Kind, start: float, duration: float, lane: str | None = None

@@ -76,5 +76,10 @@ def readings(stats: Stats) -> list[str]:
 def _rows(tree: tuple[Stats, ...], indent: str) -> Iterator[list[str]]:
     for node in tree:
         times = node.total, node.self_time, node.mean, node.median, node.min, node.max
-        yield [indent + node.name, str(node.count), *map(quantity, times), ", ".join(readings(node))]
+        yield [
+            indent + node.name,
+            str(node.count),
+            *map(quantity, times),
+            ", ".join(readings(node)),
+        ]
         yield from _rows(node.children, indent + "  ")

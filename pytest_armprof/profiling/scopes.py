@@ -104,6 +104,9 @@ class Scope:
             inner.append(frame)
             frame = frame[1]
         node, outer, _, marks, start = frame
+        if node.recorder.barriers:
+            node.recorder.synchronise()
+            end = now()
         for instrument, mark in reversed(marks or ()):
             reading = Counter(instrument.end(mark), instrument.unit, instrument.peak)
             with node.recorder.lock:
@@ -188,6 +191,17 @@ def recording_under(node: Node) -> Iterator[None]:
         _outermost[0] = before
         if _get() is not frame:
             _set(frame)
+
+
+@contextmanager
+def nested_under(node: Node) -> Iterator[None]:
+    """Make ``node`` the parent of new scopes in this thread or task alone."""
+    frame = _get()
+    _set((node, frame, None, None, 0))
+    try:
+        yield
+    finally:
+        _set(frame)
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_armprof.model import Profile, Stats
+from pytest_armprof.model import Profile, Stats, median
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.calls import Call, RunCoroutine
 from pytest_armprof.profiling.instruments import Instrument
-from pytest_armprof.profiling.recorder import Node, Recorder, median
+from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened, recording_under
 
 # The path of a measured call itself, beside the paths of the scopes inside it.
@@ -33,7 +33,7 @@ def watching(
     recorder: Recorder, instruments: Sequence[Instrument], *, timeline: bool = False
 ) -> Iterator[None]:
     """Open these instruments and have them, and no others, read every scope."""
-    before = recorder.instruments, recorder.timeline, recorder.watched
+    before = recorder.instruments, recorder.timeline
     with ExitStack() as stack:
         for instrument in instruments:
             if instrument not in before[0]:
@@ -43,7 +43,8 @@ def watching(
         try:
             yield
         finally:
-            recorder.instruments, recorder.timeline, recorder.watched = before
+            recorder.instruments, recorder.timeline = before
+            recorder.refresh()
 
 
 class RepeatedCall:
@@ -54,6 +55,8 @@ class RepeatedCall:
     ) -> None:
         self._name = name
         self._call = call
+        if recorder.barriers and not run_coroutine:
+            self._call = call.followed_by(recorder.synchronise)
         self._recorder = recorder
         self._run_coroutine = run_coroutine
         self._node = Node(name, "call", recorder)
@@ -85,7 +88,9 @@ class RepeatedCall:
     ) -> Profile:
         """A pass for whatever would disturb the gated time."""
         root = Node("", "scope", self._recorder)
-        with self._aside(timing=False), watching(self._recorder, instruments, timeline=timeline):
+        # An instrument's readings may be gated too, so adapters must not disturb them.
+        aside = self._aside(timing=bool(instruments))
+        with aside, watching(self._recorder, instruments, timeline=timeline):
             node = root.child(self._name, "call")
             if instruments and self._call.is_bare:
                 # One reading over all the calls, or a short call would be lost in its cost.
@@ -99,6 +104,11 @@ class RepeatedCall:
         """Run with a context manager held over each call."""
         with self._aside(timing=True), recording_under(self._node):
             self._time(iterations, around)
+
+    @property
+    def repeats_first_call(self) -> bool:
+        """Whether the repeats get the first call's input, and so should take about as long."""
+        return self._call.setup is None and not self._recorder.has_costly_detail
 
     def stats(self) -> Stats:
         """The statistics of the turns since calibration ended."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from pytest_armprof.measure.messages import INSTALLED
-from pytest_armprof.model import TIME, Benchmark, Change
+from pytest_armprof.model import INSTALLED, TIME, Benchmark, Change, parent_in
 from pytest_armprof.reports.text import growth, one_line, printable, table
 from pytest_armprof.units import percent, plural, quantity
 
@@ -23,7 +22,8 @@ def explain(benchmark: Benchmark, *, against_ref: bool = False, advise: bool = T
         blocks = [notes, [f"To record one: {update_command(benchmark)}"]]
     else:
         head = [f"{name} {_headline(benchmark)}", *(f"  {line}" for line in _basis(benchmark))]
-        blocks = [_parts(benchmark), _functions(benchmark), notes]
+        causes = [_parts(benchmark), _functions(benchmark)]
+        blocks = [*(causes if _a_part_explains(benchmark) else causes[::-1]), notes]
         blocks += [[_advice(benchmark, against_ref)]] if advise else []
     paragraphs = [head, *([f"  {line}" for line in block] for block in blocks if block)]
     return printable("\n\n".join("\n".join(lines) for lines in paragraphs))
@@ -58,24 +58,26 @@ def _headline(benchmark: Benchmark) -> str:
 def _basis(benchmark: Benchmark) -> list[str]:
     if benchmark.old is None or benchmark.new is None:
         return []
-    values = f"{quantity(benchmark.old, benchmark.unit)} -> {quantity(benchmark.new, benchmark.unit)}"
+    values = (
+        f"{quantity(benchmark.old, benchmark.unit)} -> {quantity(benchmark.new, benchmark.unit)}"
+    )
     if benchmark.pairs:
-        return [f"{values}, paired with {benchmark.against} over {plural(benchmark.pairs, 'process pair')}"]
+        pairs = plural(benchmark.pairs, "process pair")
+        return [f"{values}, paired with {benchmark.against} over {pairs}"]
     lines = [f"{values}, against {benchmark.against}" if benchmark.against else values]
     if benchmark.method == "stored" and benchmark.detectable is not None:
-        lines.append(f"the stored check could see a slowdown of {percent(benchmark.detectable)} or more")
+        lines.append(
+            f"the stored check could see a slowdown of {percent(benchmark.detectable)} or more"
+        )
     return lines
 
 
 def what_grew(changes: tuple[Change, ...]) -> list[Change]:
-    """The parts, most grown first. One that owes its growth to a part of its own gives way to it."""
+    """The parts, most grown first. One that owes its growth to a child gives way to it."""
     paths = {change.path for change in changes}
     children: dict[str, list[Change]] = {}
     for change in changes:
-        parent = change.path.rpartition("/")[0]
-        while parent and parent not in paths:  # A kernel's name may itself hold a slash.
-            parent = parent.rpartition("/")[0]
-        children.setdefault(parent, []).append(change)
+        children.setdefault(parent_in(paths, change.path), []).append(change)
 
     def increase(change: Change) -> float:
         return change.new - change.old
@@ -87,6 +89,12 @@ def what_grew(changes: tuple[Change, ...]) -> list[Change]:
             break
         rows = rows[1:] + inner
     return rows
+
+
+def _a_part_explains(benchmark: Benchmark) -> bool:
+    """A name that the user gave, or an operator, says more than the function that ran it."""
+    increase = (benchmark.new or 0) - (benchmark.old or 0)
+    return any(part.new - part.old > increase / 2 for part in benchmark.changes)
 
 
 def _parts(benchmark: Benchmark) -> list[str]:

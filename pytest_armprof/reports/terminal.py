@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pytest_armprof.model import Benchmark, Report, walk
+from collections.abc import Iterator
+
+from pytest_armprof.model import Benchmark, Report, changes_of, parent_in, walk
 from pytest_armprof.profiling.results import readings
 from pytest_armprof.reports import text
 from pytest_armprof.units import percent
@@ -15,17 +17,41 @@ _MOST_NAMED = 3
 
 def summary(report: Report, *, parts: bool = False) -> Lines:
     """With ``parts``, each benchmark's scopes and kernels are listed under it."""
-    rows, colours = [["verdict", "benchmark", "old", "new", "change", "interval", "check"]], ["bold"]
+    rows, colours = (
+        [["verdict", "benchmark", "old", "new", "change", "interval", "check"]],
+        ["bold"],
+    )
     for b in text.worst_first(report.benchmarks):
         values = text.amount(b.old, b.unit), text.amount(b.new, b.unit)
-        rows.append([text.verdict(b), b.id, *values, text.change(b), text.interval(b.interval), text.check(b)])
+        rows.append(
+            [
+                text.verdict(b),
+                b.id,
+                *values,
+                text.change(b),
+                text.interval(b.interval),
+                text.check(b),
+            ]
+        )
         colours.append("yellow" if b.accepted else _COLOURS.get(b.verdict, ""))
-        for part in b.changes if parts else ():
-            values = text.amount(part.old, b.unit), text.amount(part.new, b.unit)
-            rows.append(["", f"  {part.path}", *values, text.growth(part.old, part.new), "", ""])
+        for row in _parts(b) if parts else ():
+            rows.append(row)
             colours.append("")
-    lines = list(zip(text.table(rows, "llrrrrl"), colours, strict=True)) if report.benchmarks else []
+    lines = (
+        list(zip(text.table(rows, "llrrrrl"), colours, strict=True)) if report.benchmarks else []
+    )
     return [*lines, *_notes(report, advise=not parts), (text.tally(report.benchmarks), "bold")]
+
+
+def _parts(b: Benchmark) -> Iterator[list[str]]:
+    changes = changes_of(b)
+    depths = dict.fromkeys((change.path for change in changes), 1) | {"": 0}
+    for part in changes:
+        parent = parent_in(depths, part.path)
+        depths[part.path] = depths[parent] + 1
+        name = "  " * depths[part.path] + (part.path[len(parent) + 1 :] if parent else part.path)
+        old, growth = text.amount(part.old or None, b.unit), text.growth(part.old, part.new)
+        yield ["", name, old, text.amount(part.new, b.unit), growth if b.changes else "", "", ""]
 
 
 def update(report: Report) -> Lines:
@@ -63,7 +89,9 @@ def subjects(ids: list[str], total: int) -> str:
 
 def _notes(report: Report, *, advise: bool) -> Lines:
     notes = notes_by_text(report, advise=advise).items()
-    lines = [f"{text.one_line(subjects(ids, len(report.benchmarks)))}: {note}" for note, ids in notes]
+    lines = [
+        f"{text.one_line(subjects(ids, len(report.benchmarks)))}: {note}" for note, ids in notes
+    ]
     return [(line, "") for line in (*[""] * bool(lines), *lines, *report.notes)]
 
 
@@ -81,7 +109,9 @@ def _remarks(benchmark: Benchmark) -> list[str]:
 
 def _advice(benchmark: Benchmark) -> list[str]:
     if benchmark.verdict == "inconclusive":
-        return ["INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."]
+        return [
+            "INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."
+        ]
     if benchmark.verdict == "new":
         return ["NOT COMPARED with anything. To record a baseline: pytest --armprof-update"]
     return []

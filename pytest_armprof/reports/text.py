@@ -7,10 +7,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from pytest_armprof.model import Benchmark
+from pytest_armprof.gate.policy import decided_anything
+from pytest_armprof.model import VERDICT_ORDER, Benchmark, Report
 from pytest_armprof.units import percent, plural, quantity
-
-VERDICT_ORDER = ("regressed", "error", "inconclusive", "new", "improved", "ok")
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -51,12 +50,25 @@ def tally(benchmarks: Iterable[Benchmark]) -> str:
     return ", ".join(words) or "no benchmarks"
 
 
+def headline(report: Report) -> str:
+    doubt = "" if decided_anything(report.benchmarks) else "nothing was compared; "
+    return doubt + tally(report.benchmarks)
+
+
 def amount(value: float | None, unit: str) -> str:
     return "" if value is None else quantity(value, unit)
 
 
 def growth(old: float, new: float) -> str:
-    return percent(new / old - 1, signed=True) if old and new else "new" if new else "gone" if old else ""
+    return (
+        percent(new / old - 1, signed=True)
+        if old and new
+        else "new"
+        if new
+        else "gone"
+        if old
+        else ""
+    )
 
 
 def change(benchmark: Benchmark) -> str:

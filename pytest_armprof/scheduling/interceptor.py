@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self, cast
@@ -14,20 +13,10 @@ from pytest_armprof.profiling.clock import now
 from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.profiling.scopes import AnyDetails, Scope, open_node
 from pytest_armprof.scheduling import current
+from pytest_armprof.scheduling.dispatches import MAX_DISPATCHES, Dispatch, KernelRecorder
 from pytest_armprof.scheduling.protocols import Hints, Kernel, OpKernel, Scheduler, Task
 
 Adapter = Callable[[Any, "SchedulerInterceptor"], Any]
-
-_MAX_DISPATCHES = 100_000
-
-
-@dataclass(frozen=True, slots=True)
-class Dispatch:
-    """One kernel's run: its duration in nanoseconds, and whether it raised."""
-
-    name: str
-    duration: float
-    raised: bool = False
 
 
 class SchedulerInterceptor:
@@ -41,8 +30,8 @@ class SchedulerInterceptor:
         self._recorder = profiler._recorder
         self._adapter = adapter
         self._undo = ExitStack()
-        #: The dispatches in the order they ended, up to 100,000; the profiler totals them all.
-        self.kernels: list[Dispatch] = []
+        self._dispatches: list[Dispatch] = []
+        self._wrapped: dict[int, tuple[object, object]] = {}
 
     def __enter__(self) -> Self:
         current.interceptors.append(self)
@@ -52,6 +41,12 @@ class SchedulerInterceptor:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._undo.close()
+
+    @property
+    def kernels(self) -> list[Dispatch]:
+        """The dispatches in the order they were recorded, up to 100,000."""
+        self._recorder.catch_up()
+        return self._dispatches
 
     @property
     def _target(self) -> Scheduler:
@@ -84,6 +79,8 @@ class SchedulerInterceptor:
         """An executor, session, model or queue that works as before and records its kernels."""
         from pytest_armprof.scheduling.adapters import adapt
 
+        if id(target) in self._wrapped:
+            return self._wrapped[id(target)][1]
         wrapped = (self._adapter or adapt)(target, self)
         if wrapped is None:
             raise ArmprofError(
@@ -92,11 +89,13 @@ class SchedulerInterceptor:
                 "PyTorch modules, LiteRT interpreters and OpenCL queues, and the "
                 "pytest_armprof_intercept hook adds more"
             )
+        self._wrapped[id(target)] = self._wrapped[id(wrapped)] = target, wrapped
         return wrapped
 
     @property
     def timing(self) -> bool:
         """Whether the gated time is being taken now, so that adapters must do nothing costly."""
+        self._recorder.has_costly_detail = True
         return self._recorder.timing
 
     @contextmanager
@@ -110,44 +109,24 @@ class SchedulerInterceptor:
             yield
             raised = False
         finally:
-            self._list(name, timer.close() or 0, raised)
+            duration = timer.close() or 0
+            if not self._recorder.repeating and len(self._dispatches) < MAX_DISPATCHES:
+                self._dispatches.append(Dispatch(name, duration, raised))
 
-    def recorder(self) -> Callable[..., None]:
-        """A function that records, under the scope open now, kernels that something else timed.
+    def recorder(self) -> KernelRecorder:
+        """A function that records, under the scope open now, kernels that something else timed."""
+        return KernelRecorder(open_node(self._recorder), self._dispatches)
 
-        It may be called later, from any thread: ``record(name, duration, details=None,
-        lane=None, start=None, raised=False)``. ``lane`` and ``start``, on the clock of
-        ``time.perf_counter_ns``, place the kernel on the timeline.
-        """
-        parent, listed = open_node(self._recorder), not self._recorder.repeating
-
-        def record(
-            name: str,
-            duration: float,
-            *,
-            details: AnyDetails | None = None,
-            lane: str | None = None,
-            start: float | None = None,
-            raised: bool = False,
-        ) -> None:
-            node = parent.child(name, "kernel")
-            node.add(max(duration, 0))
-            if details is not None:
-                node.describe(details)
-            if start is not None:
-                self._recorder.add_span(name, "kernel", start, duration, lane)
-            if listed:
-                self._list(name, duration, raised)
-
-        return record
+    def synchronise_with(self, wait: Callable[[], object]) -> None:
+        """Have ``wait`` called before any clock stops, for a device that works asynchronously."""
+        self._recorder.barriers.append(wait)
+        self._recorder.refresh()
+        self.on_close(partial(self._recorder.barriers.remove, wait))
+        self.on_close(wait)
 
     def on_close(self, callback: Callable[[], object]) -> None:
         """Have an adapter's changes undone when interception ends."""
         self._undo.callback(callback)
-
-    def _list(self, name: str, duration: float, raised: bool) -> None:
-        if not self._recorder.repeating and len(self.kernels) < _MAX_DISPATCHES:
-            self.kernels.append(Dispatch(name, duration, raised))
 
     def _traced(self, kernel: Kernel | OpKernel, method: str) -> object:
         """The kernel itself, unless a timeline needs to see each thread's share of it."""

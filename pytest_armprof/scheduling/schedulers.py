@@ -64,7 +64,9 @@ class InlineScheduler:
     def _run_split(
         self, run: Callable[[Window, ThreadInfo], None], window: Window, hints: Hints
     ) -> None:
-        self.run_workloads([partial(run, part) for part in split(window, hints, self.num_threads())])
+        self.run_workloads(
+            [partial(run, part) for part in split(window, hints, self.num_threads())]
+        )
 
 
 class ThreadPoolScheduler(InlineScheduler):

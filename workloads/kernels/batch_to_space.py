@@ -29,7 +29,9 @@ def validate_batch_to_space(
     if not _are_integers(block, (2,)) or min(block) < 1:
         raise ValueError(f"the block must be two positive integers, not {block}")
     if not _are_integers(crops, (2, 2)) or min(map(min, crops)) < 0:
-        raise ValueError(f"the crops must be [[top, bottom], [left, right]], none negative: {crops}")
+        raise ValueError(
+            f"the crops must be [[top, bottom], [left, right]], none negative: {crops}"
+        )
     batch, height, width, channels = as_nhwc(images, layout).shape
     if batch % (block[0] * block[1]):
         raise ValueError(f"a block of {block[0]}x{block[1]} does not divide a batch of {batch}")
@@ -37,7 +39,9 @@ def validate_batch_to_space(
     height, width = height * block[0] - sum(crops[0]), width * block[1] - sum(crops[1])
     if min(height, width) < 1:
         raise ValueError(f"the crops {crops} leave nothing of the image")
-    shape = (batch, height, width, channels) if layout == "NHWC" else (batch, channels, height, width)
+    shape = (
+        (batch, height, width, channels) if layout == "NHWC" else (batch, channels, height, width)
+    )
     if output is not None and (output.shape, output.dtype) != (shape, images.dtype):
         raise ValueError(
             f"the output must be {images.dtype} {shape}, not {output.dtype} {output.shape}"

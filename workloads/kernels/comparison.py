@@ -38,7 +38,9 @@ def compare_tensors(
     wide = np.result_type(first, second, np.float64)
     with np.errstate(all="ignore"):
         distance = np.abs(first.astype(wide) - second.astype(wide))
-        errors = np.where((first == second) | (distance <= absolute), 0, distance / np.abs(first.astype(wide)))
+        errors = np.where(
+            (first == second) | (distance <= absolute), 0, distance / np.abs(first.astype(wide))
+        )
     errors = np.where(np.isnan(errors), np.inf, errors)
     if not errors.size:
         return Comparison(0, 0, 0.0, None)

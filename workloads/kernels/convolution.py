@@ -66,7 +66,7 @@ def depthwise_conv2d(
     batch, height, width = geometry.output_shape
     channels, taps = weights.shape[2], weights.shape[0] * weights.shape[1]
     output = arithmetic.output(batch, height, width, channels)
-    filters = weights.astype(np.float64 if int8 and taps > EXACT_TERMS else np.float32)
+    filters: Tensor = weights.astype(np.float64 if int8 and taps > EXACT_TERMS else np.float32)
     # Repeated along a row, so that NumPy's innermost loop covers the row and not one pixel.
     filters = np.repeat(filters[:, :, None], width, axis=2)
     zero = requantise.input_zero_point if requantise else 0
@@ -75,7 +75,8 @@ def depthwise_conv2d(
         for image, first, end in geometry.bands(start, stop, _BAND_VALUES // (width * channels)):
             patches = geometry.patches(images[image], first, end, 0, zero)
             band = output[image, first:end]
-            sums = np.einsum("yxijc,ijxc->yxc", patches, filters, out=None if int8 else band)
+            sums = np.empty(band.shape, filters.dtype) if int8 else band
+            np.einsum("yxijc,ijxc->yxc", patches, filters, out=sums)
             arithmetic.finish(sums.astype(np.float64) if int8 else band, band)
 
     name, inputs = f"depthwise_conv2d_{arithmetic.suffix}", {"input": images, "weights": weights}

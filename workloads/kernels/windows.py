@@ -33,7 +33,9 @@ class Geometry:
     @property
     def output_shape(self) -> tuple[int, int, int]:
         """Batch, height and width."""
-        axes = zip(self.image_shape[1:3], self.size, self.stride, self.padding, self.dilation, strict=True)
+        axes = zip(
+            self.image_shape[1:3], self.size, self.stride, self.padding, self.dilation, strict=True
+        )
         height, width = ((n + sum(pad) - d * (k - 1) - 1) // s + 1 for n, k, s, pad, d in axes)
         return self.image_shape[0], height, width
 

@@ -21,7 +21,9 @@ def _front_end(text: str) -> FrontEnd:
             raise ArmprofError(f"a front end has no {name!r}; it has {', '.join(defaults)}")
         kind = type(defaults[name])
         try:
-            defaults[name] = value.lower() in ("", "1", "true", "yes") if kind is bool else kind(value)
+            defaults[name] = (
+                value.lower() in ("", "1", "true", "yes") if kind is bool else kind(value)
+            )
         except ValueError:
             raise ArmprofError(f"{name} must be a number, not {value!r}") from None
     try:

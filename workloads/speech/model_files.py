@@ -78,4 +78,4 @@ def _as_probabilities(scores: Floats) -> Floats:
     if scores.min() >= 0 and abs(scores.sum() - 1) < 0.05:
         return scores
     powers: Floats = np.exp(scores - scores.max())
-    return powers / powers.sum()
+    return np.asarray(powers / powers.sum())

@@ -73,6 +73,8 @@ def as_audio(audio: Audio | str | os.PathLike[str]) -> Audio:
     if not isinstance(audio, np.ndarray):
         return audio
     if audio.ndim != 1 or not (audio.dtype == np.int16 or audio.dtype.kind == "f"):
-        raise ArmprofError(f"audio must be one channel of int16 or float, not {audio.dtype} {audio.shape}")
+        raise ArmprofError(
+            f"audio must be one channel of int16 or float, not {audio.dtype} {audio.shape}"
+        )
     scale = np.float32(32768 if audio.dtype == np.int16 else 1)
     return np.asarray(audio / scale, np.float32)

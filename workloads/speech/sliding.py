@@ -16,7 +16,7 @@ class SlidingFeatures:
         self._frames: Floats = np.empty((0, front_end.coefficients), np.float32)
 
     def window(self, start: int, length: int, *, pad: bool = False) -> Floats:
-        """The MFCC of ``audio[start:start + length]``. With ``pad``, silence makes up its length."""
+        """The MFCC of ``audio[start:start + length]``. With ``pad``, silence fills it up."""
         front_end = self._front_end
         moved, misaligned = divmod(start - self._start, front_end.stride)
         reusable = moved >= 0 and not misaligned and not front_end.normalise_peak

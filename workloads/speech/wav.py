@@ -48,7 +48,7 @@ class WavFile:
             raise ArmprofError(f"cannot read {path}: {error.strerror}; check the path") from None
 
     def __len__(self) -> int:
-        return self._frames * SAMPLE_RATE // self._rate
+        return int(self._frames * SAMPLE_RATE // self._rate)
 
     def __getitem__(self, span: slice) -> Floats:
         start, stop, step = span.indices(len(self))
@@ -90,7 +90,10 @@ class WavFile:
         start = file.read(12)
         if not start:
             raise self._refusal("is empty", "record it again")
-        if not (b"RIFF".startswith(start[:4]) or start[:4] == b"RF64") or start[8:] != b"WAVE"[: len(start[8:])]:
+        if (
+            not (b"RIFF".startswith(start[:4]) or start[:4] == b"RF64")
+            or start[8:] != b"WAVE"[: len(start[8:])]
+        ):
             raise self._refusal("is not a WAV file")
         for _ in range(_MOST_CHUNKS):
             header = file.read(8)
@@ -109,7 +112,9 @@ class WavFile:
     def _read_format(self, chunk: bytes) -> None:
         if len(chunk) < 16:
             raise self._refusal("is cut off in its header", "copy or record it again")
-        self._encoding, self._channels, self._rate, _, _, bits = struct.unpack_from("<HHIIHH", chunk)
+        self._encoding, self._channels, self._rate, _, _, bits = struct.unpack_from(
+            "<HHIIHH", chunk
+        )
         if self._encoding == _EXTENSIBLE:
             self._encoding = int.from_bytes(chunk[24:26], "little")
         self._width = (bits + 7) // 8

@@ -30,7 +30,9 @@ _CONTEXT = 2 * SAMPLE_RATE
 class Wav2Vec2:
     """``model`` is a folder, or a name on huggingface.co that is fetched only with ``download``."""
 
-    def __init__(self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, download: bool = False) -> None:
+    def __init__(
+        self, model: str | os.PathLike[str] = DEFAULT_MODEL, *, download: bool = False
+    ) -> None:
         safetensors = need("safetensors.numpy", "wav2vec2", "A wav2vec2 model")
         config, vocabulary, weights = (_locate(os.fspath(model), name, download) for name in _FILES)
         try:
@@ -39,10 +41,16 @@ class Wav2Vec2:
             stored = safetensors.load_file(weights)
         except Exception as error:  # safetensors raises a bare Exception subclass of its own.
             raise ArmprofError(f"cannot load {model}: {error}; fetch it again") from error
-        kind = [self._config.get(k) for k in ("model_type", "feat_extract_norm", "do_stable_layer_norm")]
+        kind = [
+            self._config.get(k) for k in ("model_type", "feat_extract_norm", "do_stable_layer_norm")
+        ]
         if kind != ["wav2vec2", "group", False] or "lm_head.weight" not in stored:
-            raise ArmprofError(f"{model} is not a wav2vec2 base model with a CTC head, as {DEFAULT_MODEL} is")
-        self._weights = {k.removeprefix("wav2vec2."): v.astype(np.float32, copy=False) for k, v in stored.items()}
+            raise ArmprofError(
+                f"{model} is not a wav2vec2 base model with a CTC head, as {DEFAULT_MODEL} is"
+            )
+        self._weights = {
+            k.removeprefix("wav2vec2."): v.astype(np.float32, copy=False) for k, v in stored.items()
+        }
         self._labels = [
             "" if token.startswith("<") else token.replace("|", " ").lower()
             for token in sorted(tokens, key=tokens.get)
@@ -72,7 +80,9 @@ class Wav2Vec2:
             for index, stride in enumerate(self._config["conv_stride"]):
                 values = _convolve(values, self._filters[index], stride=(stride, 1))
                 if index == 0:
-                    values = self._norm("feature_extractor.conv_layers.0.layer_norm", values, axis=0)
+                    values = self._norm(
+                        "feature_extractor.conv_layers.0.layer_norm", values, axis=0
+                    )
                 values = _gelu(values)
             values = self._norm("feature_projection.layer_norm", values)
             values = self._linear("feature_projection.projection", values)
@@ -108,7 +118,8 @@ class Wav2Vec2:
             for group, filters in zip(groups, self._position_filters, strict=True)
         ]
         positions: Tensor = np.concatenate(parts, axis=1)
-        return positions + self._weights["encoder.pos_conv_embed.conv.bias"]
+        positions += self._weights["encoder.pos_conv_embed.conv.bias"]
+        return positions
 
     def _normalised_position_filters(self) -> list[Tensor]:
         prefix = "encoder.pos_conv_embed.conv."
@@ -121,11 +132,14 @@ class Wav2Vec2:
         return [_as_filter(group) for group in groups]
 
     def _linear(self, name: str, values: Tensor) -> Tensor:
-        return kernels.gemm(values, self._weights[f"{name}.weight"].T, self._weights[f"{name}.bias"])
+        return kernels.gemm(
+            values, self._weights[f"{name}.weight"].T, self._weights[f"{name}.bias"]
+        )
 
     def _norm(self, name: str, values: Tensor, axis: int = 1) -> Tensor:
         scaled: Tensor = _standardised(values, axis, 1e-5) * self._weights[f"{name}.weight"]
-        return scaled + self._weights[f"{name}.bias"]
+        scaled += self._weights[f"{name}.bias"]
+        return scaled
 
 
 def _locate(model: str, name: str, download: bool) -> Path:
@@ -137,8 +151,14 @@ def _locate(model: str, name: str, download: bool) -> Path:
     try:
         return Path(hub.hf_hub_download(model, name, local_files_only=not download))
     except (OSError, ValueError) as error:
-        advice = "check the name and the network" if download else "allow it with download=True or --download"
-        raise ArmprofError(f"{model} is not a folder and has not been downloaded; {advice}") from error
+        advice = (
+            "check the name and the network"
+            if download
+            else "allow it with download=True or --download"
+        )
+        raise ArmprofError(
+            f"{model} is not a folder and has not been downloaded; {advice}"
+        ) from error
 
 
 def _as_filter(weights: Tensor) -> Tensor:

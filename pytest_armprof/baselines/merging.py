@@ -1,0 +1,62 @@
+"""Joining what the shards of a CI matrix wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.model import VERDICT_ORDER, Baseline, Benchmark, Report
+
+
+def merge_reports(reports: Sequence[Report]) -> Report:
+    """Where two shards measured one benchmark on one class of machine, the worse verdict stands."""
+    machines = {report.machine.name if report.machine else "unknown" for report in reports}
+    merged: dict[str, Benchmark] = {}
+    notes = dict.fromkeys(note for report in reports for note in report.notes)
+    for report in reports:
+        where = f" @{report.machine.name}" if report.machine and len(machines) > 1 else ""
+        for benchmark in report.benchmarks:
+            benchmark = replace(benchmark, id=benchmark.id + where)
+            if earlier := merged.get(benchmark.id):
+                notes[f"Several shards measured {benchmark.id}; the worst verdict was kept."] = None
+                benchmark = min(earlier, benchmark, key=_badness)
+            merged[benchmark.id] = benchmark
+    commits = {report.commit for report in reports}
+    if len(commits - {None}) > 1:
+        notes["The shards ran different commits."] = None
+    shared = reports[0].environment.items()
+    return Report(
+        tuple(merged.values()),
+        created=max(report.created or "" for report in reports) or None,
+        machine=reports[0].machine if len(machines) == 1 else None,
+        commit=commits.pop() if len(commits) == 1 else None,
+        environment={k: v for k, v in shared if all(r.environment.get(k, v) == v for r in reports)},
+        notes=tuple(notes),
+        details=tuple(item for report in reports for item in report.details),
+    )
+
+
+def _badness(benchmark: Benchmark) -> tuple[bool, int]:
+    return not benchmark.failed, VERDICT_ORDER.index(benchmark.verdict)
+
+
+def merge_baselines(folders: Sequence[Path], into: Path) -> int:
+    """Store the latest recording of each test and machine, and return how many changed.
+
+    Every shard starts from the same checkout, so most of what it holds is stale.
+    """
+    store = Store(into)
+    latest: dict[tuple[str, str], Baseline] = {(b.machine.name, b.test): b for b in store.load()}
+    changed = {}
+    for folder in folders:
+        if not (baselines := Store(folder).load()):
+            raise ArmprofError(f"{folder} holds no baselines; give each shard's baseline folder")
+        for baseline in baselines:
+            key = baseline.machine.name, baseline.test
+            if key not in latest or baseline.recorded > latest[key].recorded:
+                latest[key] = changed[key] = baseline
+    store.update(changed.values())
+    return len(changed)

@@ -1,0 +1,84 @@
+"""Any file or baseline folder that holds measurements, as a report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.formats import series
+from pytest_armprof.formats.detection import read_any
+from pytest_armprof.formats.files import decode_text, read_bytes
+from pytest_armprof.formats.json_text import InvalidFileError
+from pytest_armprof.model import TIME, Baseline, Benchmark, Measurement, Report, Stats, parent_in
+
+
+def load(path: Path, machines: Sequence[str] = ()) -> Report:
+    """Where a folder has several machines, the first of ``machines`` that it has is taken."""
+    if path.is_dir():
+        return as_report(_of_one_machine(path, machines))
+    return parse(read_bytes(path), str(path))
+
+
+def parse(data: bytes, name: str) -> Report:
+    try:
+        found = read_any(decode_text(data))
+    except InvalidFileError as error:
+        advice = "" if ";" in str(error) else "; check that it is the right file, and whole"
+        raise InvalidFileError(f"cannot use {name}: {error}{advice}") from None
+    return found if isinstance(found, Report) else as_report([found])
+
+
+def as_report(baselines: Sequence[Baseline]) -> Report:
+    latest = max(baselines, key=lambda baseline: baseline.recorded)
+    return Report(
+        tuple(_benchmark(baseline, m) for baseline in baselines for m in baseline.benchmarks),
+        created=latest.recorded,
+        source="baselines",
+        machine=latest.machine,
+        environment=latest.environment,
+    )
+
+
+def _of_one_machine(folder: Path, wanted: Sequence[str]) -> list[Baseline]:
+    by_machine: dict[str, list[Baseline]] = {}
+    for baseline in Store(folder).load() or Store(folder.resolve().parent).load(
+        folder.resolve().name
+    ):
+        by_machine.setdefault(baseline.machine.name, []).append(baseline)
+    if not by_machine:
+        raise ArmprofError(f"{folder} holds no baselines; give a file, or a folder like .armprof")
+    name = next((name for name in wanted if name in by_machine), None)
+    if name is None and len(by_machine) > 1:
+        raise ArmprofError(
+            f"{folder} has baselines for several machines; give one of its folders: "
+            + ", ".join(by_machine)
+        )
+    return by_machine[name or next(iter(by_machine))]
+
+
+def _benchmark(baseline: Baseline, measured: Measurement) -> Benchmark:
+    name = measured.id.rpartition("::")[2] or measured.id
+    return series.unjudged(
+        measured.id,
+        measured.samples,
+        measured.metric,
+        measured.unit,
+        new=measured.value,
+        test=baseline.test,
+        cpu_share=measured.cpu_share,
+        spread=measured.spread,
+        probes=measured.probes,
+        tree=(_tree(name, measured.value, measured.parts),) if measured.metric == TIME else (),
+    )
+
+
+def _tree(name: str, value: float, parts: Mapping[str, float]) -> Stats:
+    children: dict[str, list[Stats]] = {}
+    for path in sorted(filter(None, parts), key=lambda path: -path.count("/")):
+        parent = parent_in(parts, path)
+        label, below = path[len(parent) + 1 :] if parent else path, tuple(children.get(path, ()))
+        node = series.single(label or path, parts[path], below)
+        children.setdefault(parent, []).append(node)
+    return series.single(name, value, tuple(children.get("", ())))

@@ -1,0 +1,221 @@
+"""The commands that work on files. Each one's docstring is its help."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_armprof.baselines import merging, sources
+from pytest_armprof.baselines.fingerprint import this_machine
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.formats import armnn_export, exports, json_text, native
+from pytest_armprof.formats.files import check_writable, decode_text, read_bytes, write_text
+from pytest_armprof.formats.json_text import InvalidFileError
+from pytest_armprof.gate import comparison
+from pytest_armprof.gate.policy import Policy, decided_anything, glob_matches
+from pytest_armprof.measure.history import gather
+from pytest_armprof.model import Report, Series, walk
+from pytest_armprof.names import machine_with
+from pytest_armprof.reports import history as history_text
+from pytest_armprof.reports import html, markdown, terminal
+from pytest_armprof.reports.failure import explain
+from pytest_armprof.reports.text import printable, tally
+from pytest_armprof.units import parse_threshold, plural
+
+RENDERERS: dict[str, Callable[[Report], str]] = {
+    "json": native.dumps,
+    "html": html.render,
+    "markdown": markdown.render,
+}
+EXPORTS: dict[str, Callable[[Report], str]] = {
+    "csv": exports.as_csv,
+    "github-action-benchmark": exports.as_github_action_benchmark,
+    "bencher": exports.as_bencher,
+}
+_SUFFIXES = {".json": "json", ".html": "html", ".htm": "html", ".md": "markdown"}
+
+
+def compare(given: Namespace) -> int:
+    """Gate one set of measurements against another, with no pytest run."""
+    threshold = parse_threshold(given.threshold)
+    outputs = {kind: path for kind in RENDERERS if (path := getattr(given, kind))}
+    for path in outputs.values():
+        _check_output(path, given.old, given.new)
+    # A file says which machine it is from, and so which of a folder's baselines to take.
+    machines, loaded = [this_machine().name], {}
+    for path in sorted({given.old, given.new}, key=Path.is_dir):
+        loaded[path] = sources.load(path, machines)
+        if machine := loaded[path].machine:
+            machines.insert(0, machine.name)
+    result = comparison.of_reports(loaded[given.old], loaded[given.new], threshold, given.gate)
+    if not any(benchmark.method for benchmark in result.benchmarks):
+        held = (
+            ", ".join(b.id for b in loaded[p].benchmarks[:3]) or "no timings"
+            for p in (given.old, given.new)
+        )
+        raise ArmprofError(
+            "{} and {} have nothing in common: one has {}, the other {}; compare two runs of the "
+            "same program".format(given.old, given.new, *held)
+        )
+    policy = Policy(fail_inconclusive=given.fail_inconclusive, accept=tuple(given.accept))
+    labelled = (replace(b, against=str(given.old) if b.method else None) for b in result.benchmarks)
+    result = replace(result, benchmarks=tuple(map(policy.apply, labelled)))
+    for kind, path in outputs.items():
+        write_text(path, RENDERERS[kind](result))
+    print(_as_text(result), end="")
+    if not decided_anything(result.benchmarks):
+        print("Nothing could be decided, so this fails. Take more samples, or raise --threshold.")
+        return 1
+    return int(any(benchmark.failed for benchmark in result.benchmarks))
+
+
+def validate(given: Namespace) -> int:
+    """Check reports, baselines and Arm NN exports against their schemas."""
+    status = 0
+    for named in given.files:
+        paths = sorted(named.glob("**/*.[jJ][sS][oO][nN]")) if named.is_dir() else [named]
+        if not paths:
+            raise ArmprofError(f"{named} holds no JSON files; check the path")
+        for path in paths:
+            try:
+                print(printable(f"{path}: a valid {_validated(path)}"))
+            except InvalidFileError as error:
+                print(printable(f"{path}: invalid: {error}"))
+                status = 1
+    return status
+
+
+def import_file(given: Namespace) -> int:
+    """Turn an Arm NN profile, evaluation-kit log or pytest-benchmark file into a report."""
+    _check_output(given.output, given.file)
+    found = sources.load(given.file)
+    if given.board:
+        found = replace(found, machine=machine_with({"board": given.board}))
+    _emit(given.output, native.dumps(found))
+    events = sum(1 for benchmark in found.benchmarks for _ in walk(benchmark.tree))
+    counts = (
+        plural(len(found.benchmarks), "benchmark"),
+        plural(events, "timed part"),
+        len(found.details),
+    )
+    _announce(
+        [
+            "Read {}: {}, {}, {} with details.".format(found.source or "a report", *counts),
+            *found.notes,
+        ]
+    )
+    return 0
+
+
+def export(given: Namespace) -> int:
+    """Write measurements in Arm NN's layout, as CSV, or for a dashboard."""
+    _check_output(given.output, given.file)
+    found = sources.load(given.file, [this_machine().name])
+    is_csv = given.output is not None and given.output.suffix.lower() == ".csv"
+    writer = EXPORTS.get(given.format or ("csv" if is_csv else "armnn"))
+    _emit(given.output, writer(found) if writer else armnn_export.dumps(found, given.details))
+    _announce(found.notes if found.source else ())
+    return 0
+
+
+def report(given: Namespace) -> int:
+    """Show a report as text, Markdown or a self-contained page."""
+    _check_output(given.output, given.file)
+    found = sources.load(given.file, [this_machine().name])
+    kind = given.format or _SUFFIXES.get(
+        given.output.suffix.lower() if given.output else "", "text"
+    )
+    if given.history and kind != "html":
+        raise ArmprofError("--history goes on the page; add -o report.html")
+    if given.history:
+        _emit(given.output, html.render(found, _history(given.history, [])))
+    else:
+        _emit(given.output, RENDERERS.get(kind, _as_text)(found))
+    return 0
+
+
+def merge(given: Namespace) -> int:
+    """Join shards' reports into one report, or their baseline folders into one folder.
+
+    Exits 1 if a benchmark in the joined report failed.
+    """
+    folders = [path for path in given.inputs if path.is_dir()]
+    if len(folders) == len(given.inputs):
+        count = merging.merge_baselines(folders, given.output)
+        print(printable(f"Stored {plural(count, 'newer baseline')} in {given.output}"))
+        return 0
+    reports = [sources.load(path) for path in given.inputs if path not in folders]
+    if folders:
+        raise ArmprofError("give reports or baseline folders, not both; merge each kind by itself")
+    merged = merging.merge_reports(reports)
+    write_text(given.output, native.dumps(merged))
+    print(printable(f"Wrote {given.output}: {tally(merged.benchmarks)}"))
+    return int(any(benchmark.failed for benchmark in merged.benchmarks))
+
+
+def history(given: Namespace) -> int:
+    """Show benchmarks' courses over the commits of their baselines, or a folder of reports.
+
+    Takes a folder (default: .armprof), and globs that choose among its benchmarks.
+    """
+    threshold = parse_threshold(given.threshold)
+    folders = [word for word in given.words if Path(word).is_dir()]
+    if len(folders) > 1:
+        raise ArmprofError(f"{' and '.join(folders)} are both folders; give one")
+    patterns = [word for word in given.words if word not in folders]
+    series = _history(Path(folders[0] if folders else ".armprof"), patterns)
+    if given.html:
+        write_text(given.html, html.render(Report(()), series, threshold))
+    print("\n".join(printable(line) for line, _ in history_text.lines(series, threshold)))
+    return 0
+
+
+def _history(folder: Path, patterns: list[str]) -> list[Series]:
+    series, notes = gather(folder)
+    _announce(notes)
+    if not series:
+        raise ArmprofError(f"{folder} holds no measurements; give a folder of baselines or reports")
+    chosen = [s for s in series if any(glob_matches(s.id, f"*{p}*") for p in patterns or [""])]
+    if not chosen:
+        known = ", ".join(dict.fromkeys(one.id for one in series[:10]))
+        raise ArmprofError(f"{' '.join(patterns)} is no folder and no benchmark; there is: {known}")
+    return chosen
+
+
+def _validated(path: Path) -> str:
+    document = json_text.parse(decode_text(read_bytes(path)))
+    if isinstance(document, dict) and "ArmNN" in document:
+        json_text.validate(document, "armnn")
+        return "Arm NN profile"
+    return type(native.from_document(document)).__name__.lower()
+
+
+def _as_text(shown: Report) -> str:
+    lines = [printable(line) for line, _ in terminal.summary(shown, parts=True)]
+    failures = [f"\n{explain(b, advise=False)}" for b in shown.benchmarks if b.failed]
+    return "\n".join([*lines, *failures, ""])
+
+
+def _check_output(output: Path | None, *inputs: Path) -> None:
+    if output is None:
+        return
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise ArmprofError(f"{output} is also the input, which would be lost; choose another name")
+    check_writable(output)
+
+
+def _emit(output: Path | None, text: str) -> None:
+    if output:
+        write_text(output, text)
+    else:
+        # UTF-8 whatever the console uses, since this is a file on its way somewhere.
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
+
+
+def _announce(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(printable(note), file=sys.stderr)

@@ -1,0 +1,63 @@
+"""The commands that run pytest."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pytest_armprof.reports.text import one_line
+
+if TYPE_CHECKING:
+    import pytest
+
+
+def update(arguments: Sequence[str]) -> int:
+    return _pytest(["--armprof-update", "--armprof-only", *arguments])
+
+
+def noise(arguments: Sequence[str]) -> int:
+    return _pytest(["--armprof-noise", "--armprof-only", *arguments])
+
+
+def list_workloads(arguments: Sequence[str]) -> int:
+    lister, output = _Lister(), io.StringIO()
+    with contextlib.redirect_stdout(output):
+        status = _pytest(["--collect-only", "-qq", *arguments], lister, empty=0)
+    print("\n".join(lister.lines))
+    if status:
+        print(output.getvalue(), file=sys.stderr)
+    return 2 if status else 0
+
+
+class _Lister:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        from pytest_armprof.plugin.selection import is_performance_test
+        from pytest_armprof.plugin.workload_items import registered
+
+        installed = [
+            case for found in registered(session.config).values() for case in found.cases()
+        ]
+        tests = [item.nodeid for item in session.items if is_performance_test(item)]
+        self.lines = ["Installed workloads, for --armprof-workload:"]
+        self.lines += [f"  {one_line(name)}" for name in installed or ["none"]]
+        self.lines += ["Workloads and performance tests in this project:"]
+        self.lines += [f"  {one_line(name)}" for name in tests or ["none"]]
+
+
+def _pytest(arguments: list[str], *plugins: object, empty: int = 2) -> int:
+    import pytest
+
+    statuses = {
+        pytest.ExitCode.OK: 0,
+        pytest.ExitCode.TESTS_FAILED: 1,
+        pytest.ExitCode.NO_TESTS_COLLECTED: empty,
+    }
+    return {int(code): status for code, status in statuses.items()}.get(
+        pytest.main(arguments, list(plugins)), 2
+    )

@@ -1,0 +1,179 @@
+"""Reading Arm NN's JSON profile."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_armprof.formats import series
+from pytest_armprof.formats.armnn_syntax import Members, last_document
+from pytest_armprof.formats.json_text import InvalidFileError
+from pytest_armprof.model import (
+    Benchmark,
+    Counter,
+    Description,
+    Kind,
+    Report,
+    Stats,
+    numbered,
+    walk,
+)
+from pytest_armprof.units import NANOSECONDS
+
+INFERENCE = "inference_measurements"
+WALL_CLOCK = "Wall clock time"
+COUNTER = "Counter: "
+MAX_DEPTH = 50
+
+_NUMBER = re.compile(r"_#\d+\Z")
+_RESERVED = re.compile(r"_+(Name|GUID)")
+_ONE_OFF = ("optimize_measurements", "loaded_network_measurements")
+
+
+def read(text: str) -> Report:
+    document, notes = last_document(text)
+    root = document.get("ArmNN") if document.get("ArmNN") is not None else document
+    if not isinstance(root, Members):
+        raise InvalidFileError("ArmNN is not an object")
+    details = tuple(item for key, graph in root if key == "Graph" for item in _graph(graph))
+    reader, sections = _EventReader(), []
+    for key, value in root:
+        if isinstance(value, Members) and key != "Graph":
+            sections.append((value, reader.event(key, value, 0)))
+    if not sections and not details:
+        raise InvalidFileError("it has no events and no details; enable profiling in Arm NN")
+    names = numbered(_text(members, "Benchmark") or node.name for members, node in sections)
+    benchmarks = [
+        _benchmark(name, members, node, details)
+        for name, (members, node) in zip(names, sections, strict=True)
+    ]
+    return report_of(benchmarks, "Arm NN JSON", notes, details)
+
+
+def report_of(
+    benchmarks: list[Benchmark],
+    source: str,
+    notes: list[str],
+    details: tuple[Description, ...] = (),
+) -> Report:
+    if any(len(b.new_samples) < len(b.tree[0].samples) for b in benchmarks):
+        notes = [*notes, "The first inference includes one-off work, so it is not compared."]
+    kernels = [n for b in benchmarks for _, n in walk(b.tree) if n.name.startswith("OpenClKernel")]
+    if kernels and not any(kernel.total for kernel in kernels):
+        notes = [*notes, "Every OpenCL kernel reads 0; enable profiling on the queue to time them."]
+    return Report(tuple(benchmarks), source=source, notes=tuple(notes), details=details)
+
+
+def section(name: str, node: Stats, details: Sequence[Description] = ()) -> Benchmark:
+    """The benchmark of a section that Arm NN itself wrote."""
+    steady = node.samples[1:] or node.samples
+    one_off = node.name in _ONE_OFF
+    return series.unjudged(name, steady, tree=(node,), details=tuple(details), incidental=one_off)
+
+
+def _benchmark(
+    name: str, members: Members, node: Stats, details: Sequence[Description]
+) -> Benchmark:
+    guids = {found.guid for _, found in walk([node])}
+    joined = tuple(item for item in details if item.guid in guids)
+    counted = [(key, value) for key, value in members if key.startswith(COUNTER)]
+    if node.samples and not _text(members, "Benchmark"):
+        return section(name, node, joined)
+    if node.samples:
+        return series.unjudged(name, node.samples, tree=(node,), details=joined)
+    if counted and isinstance(counted[0][1], Members):
+        key, value = counted[0]
+        metric, samples = _label(key).removeprefix(COUNTER), series.numbers(value.get("raw"), key)
+        return series.unjudged(name, samples, metric or key, value.get("unit"), tree=(node,))
+    raise InvalidFileError(f"{name!r} has no {WALL_CLOCK!r}")
+
+
+class _EventReader:
+    def __init__(self) -> None:
+        self._events = 0
+
+    def event(self, key: str, members: Members, depth: int) -> Stats:
+        self._events += 1
+        if self._events > series.MAX_EVENTS:
+            raise series.too_many("events", series.MAX_EVENTS)
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        # Before 19.08 an event holds its own times, and a kernel is an event.
+        samples = _times(key, members) if members.get("raw") is not None else []
+        children, counters = [], {}
+        for inner, value in members:
+            if not isinstance(value, Members):
+                continue
+            label, unit = _label(inner), _text(value, "unit")
+            if value.get("type") != "Measurement":
+                children.append(self.event(inner, value, depth + 1))
+            elif label == WALL_CLOCK:
+                samples = _times(inner, value)
+            elif label in (f"{WALL_CLOCK} (Start)", f"{WALL_CLOCK} (Stop)"):
+                continue
+            elif unit and (label.startswith(COUNTER) or unit not in NANOSECONDS):
+                total = sum(series.numbers(value.get("raw"), inner))
+                counters[label.removeprefix(COUNTER)] = Counter(total, unit)
+            else:
+                children.append(series.node_of(label, "kernel", _times(inner, value)))
+        name, marked = _text(members, "Name") or _label(key), members.get("Kind")
+        kind: Kind = "kernel" if "KernelTimer/" in name and members.get("type") is None else "scope"
+        fields = {"guid": _guid(members), "counters": counters, "children": tuple(children)}
+        return series.node_of(
+            name, marked if marked in ("call", "kernel") else kind, samples, **fields
+        )
+
+
+def _too_deep() -> InvalidFileError:
+    return InvalidFileError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _label(key: str) -> str:
+    return _NUMBER.sub("", key) or "(unnamed)"
+
+
+def _text(members: Members, key: str) -> str | None:
+    value = members.get(key)
+    if value is not None and not isinstance(value, str):
+        raise InvalidFileError(f"{key} is {value!r:.40}, not text")
+    return value
+
+
+def _times(key: str, members: Members) -> list[float]:
+    unit = _text(members, "unit")
+    if unit is None or unit not in NANOSECONDS:
+        raise InvalidFileError(f"{key!r} has the unit {unit!r}, not ns, us or ms")
+    return series.numbers(members.get("raw"), f"the raw of {key!r}", NANOSECONDS[unit])
+
+
+def _guid(members: Members) -> int | None:
+    guid = members.get("GUID")
+    if guid is not None and not re.fullmatch(r"[0-9]{1,20}", str(guid)):
+        raise InvalidFileError(f"the GUID {guid!r:.40} is not a decimal number")
+    return None if guid is None else int(guid)
+
+
+def _graph(graph: Any) -> Iterator[Description]:
+    for entry in graph if isinstance(graph, list) else [graph]:
+        if not isinstance(entry, Members):
+            raise InvalidFileError(f"Graph holds {entry!r:.40}, not an object")
+        guid, name = _guid(entry), _text(entry, "Name")
+        if guid is None or name is None:
+            raise InvalidFileError(f"the Graph entry {name or ''!r:.60} lacks its Name or GUID")
+        values = {
+            key[1:] if _RESERVED.fullmatch(key) else key: _plain(value, 0)
+            for key, value in entry
+            if key not in ("Name", "GUID")
+        }
+        yield Description(guid, name, values)
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, Members):
+        return {key: _plain(item, depth + 1) for key, item in value}
+    if isinstance(value, list):
+        return [_plain(item, depth + 1) for item in value]
+    return str(value)

@@ -1,0 +1,23 @@
+"""Names for machines and files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+
+from pytest_armprof.model import Machine
+
+
+def machine_with(facts: dict[str, str]) -> Machine:
+    words = "-".join(slug(value, 28) for value in facts.values()).strip("-._") or "machine"
+    return Machine(f"{words[:80]}-{short_hash(json.dumps(facts), 6)}", facts)
+
+
+def slug(text: str, length: int) -> str:
+    """Part of a file name that is valid, and the same, on every file system."""
+    return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:length].strip("-.")
+
+
+def short_hash(text: str, length: int = 12) -> str:
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:length]

@@ -1,0 +1,104 @@
+"""concurrent.futures executors: a kernel for each task, with its wait in the queue kept apart."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any
+
+from pytest_armprof.profiling.clock import now
+from pytest_armprof.profiling.scopes import nested_under
+from pytest_armprof.scheduling.adapters.patching import patch
+from pytest_armprof.scheduling.dispatches import KernelRecorder
+from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
+
+# The process, and when the task began and ended. perf_counter is shared between processes.
+Timing = tuple[int, int, int]
+
+_CARRIED = "_armprof_timing"
+
+
+def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
+    if not isinstance(target, Executor):
+        return None
+    original = target.submit
+
+    def submit(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        task = functools.partial(function, *args, **kwargs) if callable(function) else function
+        record, name, submitted = interceptor.recorder(), _name_of(function), now()
+        if isinstance(target, ThreadPoolExecutor):
+            return original(_run_in_thread, task, record, name, submitted)
+        return _Relay(original(_run_in_process, task), record, name, submitted)
+
+    patch(interceptor, target, "submit", submit)
+    return target
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        # ProcessPoolExecutor.map submits a helper of its own, with the user's function bound.
+        is_chunk = getattr(function.func, "__module__", "") == "concurrent.futures.process"
+        function = function.args[0] if is_chunk and function.args else function.func
+    name = getattr(function, "__qualname__", None) or type(function).__name__
+    return str(name).rpartition("<locals>.")[2]
+
+
+def _run_in_thread(
+    task: Callable[[], Any], record: KernelRecorder, name: str, submitted: int
+) -> Any:
+    with nested_under(record._node(name)):
+        start, raised = now(), True
+        try:
+            result = task()
+            raised = False
+            return result
+        finally:
+            record(name, now() - start, start=start, queue_wait=start - submitted, raised=raised)
+
+
+def _run_in_process(task: Callable[[], Any]) -> tuple[Any, Timing]:
+    start = now()
+    try:
+        result = task()
+    except BaseException as error:
+        vars(error)[_CARRIED] = os.getpid(), start, now()
+        raise
+    return result, (os.getpid(), start, now())
+
+
+class _Relay(Future[Any]):
+    """The task's future, with the timing that came back beside its result taken off."""
+
+    def __init__(
+        self, inner: Future[Any], record: KernelRecorder, name: str, submitted: int
+    ) -> None:
+        super().__init__()
+        self._inner = inner
+        inner.add_done_callback(lambda _: self._finish(record, name, submitted))
+
+    def cancel(self) -> bool:
+        return self._inner.cancel()
+
+    def running(self) -> bool:
+        return self._inner.running()
+
+    def _finish(self, record: KernelRecorder, name: str, submitted: int) -> None:
+        if self._inner.cancelled():
+            super().cancel()
+            self.set_running_or_notify_cancel()
+            return
+        error = self._inner.exception()
+        result, timing = (
+            self._inner.result() if error is None else (None, vars(error).pop(_CARRIED, None))
+        )
+        # A task that killed its process, or an exception that pickles itself, has no timing.
+        if timing:
+            process, start, end = timing
+            waited, lane, raised = start - submitted, f"process {process}", error is not None
+            record(name, end - start, start=start, lane=lane, queue_wait=waited, raised=raised)
+        if error is None:
+            self.set_result(result)
+        else:
+            self.set_exception(error)

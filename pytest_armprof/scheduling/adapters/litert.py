@@ -1,0 +1,27 @@
+"""LiteRT interpreters: a kernel for each invocation.
+
+Its per-operator times are reachable only through a C interface that changes between releases,
+where a wrong guess would crash the user's tests.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pytest_armprof.scheduling.adapters.patching import is_instance, time_method
+from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
+
+_NOTE = {"operators": "unavailable: LiteRT has no Python interface to its profiler"}
+
+
+def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> object:
+    if is_instance(target, "ai_edge_litert.interpreter", "Interpreter"):
+        tensors = {"inputs": target.get_input_details(), "outputs": target.get_output_details()}
+        shapes = {side: [t["shape"].tolist() for t in found] for side, found in tensors.items()}
+        time_method(interceptor, target, "invoke", {**shapes, **_NOTE})
+        return target
+    if is_instance(target, "ai_edge_litert.compiled_model", "CompiledModel"):
+        for method in ("run_by_index", "run_by_name"):
+            time_method(interceptor, target, method, _NOTE)
+        return target
+    return None
