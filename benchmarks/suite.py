@@ -15,9 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 MATRIX = np.linspace(0, 1, 160 * 160).reshape(160, 160)
-SIGNAL = np.linspace(0, 1, 2048)
-LARGE = np.ones(5_000_000, np.float32)
-TARGET = np.ones(5_000_000, np.float32)
+LARGE = np.ones(16_000_000, np.float32)  # Twice the size of a large last-level cache.
 BLOB = memoryview(bytes(range(256)) * 80_000)
 DOCUMENT = json.dumps([{"id": n, "tags": ["a", "b"], "score": n / 7} for n in range(30)])
 POOL = ThreadPoolExecutor(2)
@@ -33,7 +31,9 @@ BODIES = {
     ),
     "json": lambda f: f"for _ in range({round(50 * f)}):\n    json.loads(DOCUMENT)",
     "blas": lambda f: f"for _ in range({round(50 * f)}):\n    MATRIX[:24] @ MATRIX",
-    "memory": lambda f: f"n = {round(2_000_000 * f)}\nnp.add(LARGE[:n], 1, out=TARGET[:n])",
+    "memory": lambda f: (
+        f"for n in {[16_000_000] * int(f) + [round(f % 1 * 16e6)]}:\n    LARGE[:n] += 1"
+    ),
     "threaded": lambda f: f"list(POOL.map(hashlib.sha256, [BLOB[:{round(4_000_000 * f)}]] * 2))",
     "waiting": lambda f: f"time.sleep({0.003 * f + 0.0001 * (f - 1):.6f})",
     "nanoseconds": lambda f: "x = 1\n" + "x ^= 3\n" * (round(50 * f) - 3) + "return x",

@@ -22,17 +22,13 @@ from numpy.typing import NDArray
 from scipy.io import wavfile
 from scipy.signal import resample_poly
 
+from armprof_workloads.speech import recogniser
+
 Audio = NDArray[np.float32]
 Speaker = Callable[[str, random.Random], tuple[Audio, int]]
 
-KEYWORDS = ["yes", "no", "up", "down", "left", "right", "on", "off", "stop", "go"]
-VOCABULARY = (
-    KEYWORDS
-    + (
-        "turn the light kitchen door window open close play music volume next set timer for "
-        "one two three four five minutes start please fan"
-    ).split()
-)
+VOCABULARY = list(recogniser.VOCABULARY)
+KEYWORDS = VOCABULARY[:10]
 OTHER_WORDS = (
     "zero six seven eight nine bed bird cat dog happy house tree wow backward forward "
     "follow learn visual and he walked out of by another tell you it is not she cried "

@@ -5,8 +5,9 @@ from __future__ import annotations
 from armprof_workloads.speech import Heard, KeywordSpotter, Pipeline, Recogniser, WavFile, features
 from armprof_workloads.speech.features import SAMPLE_RATE, Floats
 from armprof_workloads.speech.keywords import WINDOW
+from armprof_workloads.speech.lexicon import LexiconDecoder
 from armprof_workloads.speech.network import BUNDLED, load
-from armprof_workloads.speech.recogniser import collapse
+from armprof_workloads.speech.recogniser import VOCABULARY
 from pytest_armprof import Case, scope, workload
 
 DEMO = BUNDLED / "demo.wav"
@@ -61,6 +62,8 @@ def mfcc(front_end: str) -> Case:
             return spotter.labels[spotter(output[None, :49, :, None]).argmax()] == "yes"
         recogniser, window = load("asr"), features.with_deltas(output[WINDOW // settings.stride :])
         scores = recogniser(window[None, :, None])[0, :, 0]
-        return collapse(scores.argmax(axis=1), recogniser.labels) == DEMO_COMMAND
+        decoder = LexiconDecoder(VOCABULARY, recogniser.labels)
+        decoder.feed(scores)
+        return decoder.text() == DEMO_COMMAND
 
     return Case(run, check, len(audio) / SAMPLE_RATE)

@@ -65,6 +65,17 @@ def pytest_collection_modifyitems(
     yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    if "profiler" not in getattr(item, "fixturenames", ()):
+        return (yield)
+    from pytest_armprof.plugin.fixtures import explaining_misuse
+
+    with explaining_misuse(item):
+        return (yield)
+
+
 @pytest.fixture
 def profiler(request: pytest.FixtureRequest) -> Iterator[Profiler]:
     """Times calls and scopes. Under --armprof they are measured in workers and gated."""

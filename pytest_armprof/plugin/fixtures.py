@@ -21,6 +21,7 @@ from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.results import Results
 from pytest_armprof.profiling.subjects import RepeatedCall
+from pytest_armprof.reports.text import printable
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 
@@ -121,6 +122,22 @@ def active_profiler(request: pytest.FixtureRequest) -> Iterator[FixtureProfiler]
     finally:
         # Items live for the whole run, and a profiler may hold a million events.
         del request.node.stash[PROFILER]
+
+
+@contextmanager
+def explaining_misuse(item: pytest.Item) -> Iterator[None]:
+    """Held over a test's body, so that our errors fail it with a message and no traceback."""
+    __tracebackhide__ = True
+    problem = None
+    try:
+        yield
+    except ArmprofError as error:
+        problem = str(error)
+    profiler = item.stash.get(PROFILER, None)
+    if profiler and not problem and (names := profiler._unstopped()):
+        problem = f"{names[0]!r} was started but never stopped, so it has no time; call stop()"
+    if problem:
+        pytest.fail(printable(problem), pytrace=False)
 
 
 @contextmanager

@@ -104,7 +104,7 @@ class Profiler:
 
     def start(self, name: str = "unnamed", **options: Any) -> None:
         """Open a scope for ``stop`` to close. It takes the options of ``scope``."""
-        if any(entry[:2] == (self, name) for entry in _started.get()):
+        if name in self._unstopped():
             raise ArmprofError(f"{name!r} is already started; stop it before starting it again")
         timer = self.scope(name, **options)
         _started.set((*_started.get(), (self, name, timer)))
@@ -177,6 +177,9 @@ class Profiler:
 
     def __str__(self) -> str:
         return str(self.results)
+
+    def _unstopped(self) -> list[str]:
+        return [name for owner, name, _ in _started.get() if owner is self]
 
     def _run(self, call: Call, name: str | None) -> Any:
         __tracebackhide__ = True

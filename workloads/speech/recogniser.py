@@ -7,6 +7,7 @@ from itertools import groupby
 
 from armprof_workloads.speech import network
 from armprof_workloads.speech.features import ASR_FRONT_END, Floats, pad_with_silence, with_deltas
+from armprof_workloads.speech.lexicon import LexiconDecoder
 from armprof_workloads.speech.sliding import SlidingFeatures
 from armprof_workloads.speech.wav import Audio
 from pytest_armprof import scope
@@ -17,20 +18,29 @@ FRAMES = 296
 CONTEXT_ROWS = 49
 SCORE_THRESHOLD = 0.5
 
+# What the bundled model was trained on.
+VOCABULARY = tuple(
+    "yes no up down left right on off stop go turn the light kitchen door window open close play "
+    "music volume next set timer for one two three four five minutes start please fan".split()
+)
+
 
 class Recogniser:
-    """Spells out speech in its small command vocabulary."""
+    """Hears the words of ``vocabulary``. With None it spells freely, and less well."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Sequence[str] | None = VOCABULARY) -> None:
         self._network = network.load("asr")
+        self._vocabulary = vocabulary
 
     def transcribe(self, audio: Audio, start: int = 0) -> str:
         """The words from sample ``start`` on."""
         length, labels = len(audio) - start, self._network.labels
         if length < ASR_FRONT_END.frame:
             return ""
-        features, best = SlidingFeatures(audio, ASR_FRONT_END), []
-        count = window_count(length)
+        with scope("decode"):
+            words = self._vocabulary
+            decoder = _GreedyDecoder(labels) if words is None else LexiconDecoder(words, labels)
+        features, count = SlidingFeatures(audio, ASR_FRONT_END), window_count(length)
         for index in range(count):
             with scope("mfcc"):
                 frames = features.window(start + index * STRIDE, WINDOW)
@@ -38,24 +48,35 @@ class Recogniser:
             with scope("inference"):
                 scores = self._network(inputs[None, :, None, :])[0, :, 0]
             with scope("decode"):
-                best += confident_labels(scores, first=index == 0, last=index == count - 1)
+                decoder.feed(without_context(scores, first=index == 0, last=index == count - 1))
         with scope("decode"):
-            return collapse(best, labels)
+            return decoder.text()
+
+
+class _GreedyDecoder:
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self._best: list[int] = []
+
+    def feed(self, probabilities: Floats) -> None:
+        confident = probabilities.max(axis=1) >= SCORE_THRESHOLD
+        self._best += probabilities.argmax(axis=1)[confident].tolist()
+
+    def text(self) -> str:
+        return collapse(self._best, self._labels)
 
 
 def window_count(samples: int) -> int:
     return 1 - (-max(0, samples - WINDOW) // STRIDE)
 
 
-def confident_labels(scores: Floats, *, first: bool, last: bool) -> list[int]:
-    """The best label of each row that belongs to this window and passes the threshold.
+def without_context(scores: Floats, *, first: bool, last: bool) -> Floats:
+    """The rows that belong to this window and not to a neighbour.
 
-    Context rows belong to a neighbouring window. They are left out rather than set to the
-    blank, which would split a letter that spans two windows into two letters.
+    The others are left out rather than set to the blank, which would split a letter that spans
+    two windows into two letters.
     """
-    rows = scores[0 if first else CONTEXT_ROWS : None if last else -CONTEXT_ROWS]
-    labels: list[int] = rows.argmax(axis=1)[rows.max(axis=1) >= SCORE_THRESHOLD].tolist()
-    return labels
+    return scores[0 if first else CONTEXT_ROWS : None if last else -CONTEXT_ROWS]
 
 
 def collapse(best: Iterable[int], labels: Sequence[str]) -> str:

@@ -1,0 +1,65 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from scratch import Project
+
+from pytest_armprof.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="make every skip an error")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.option.no_skips:
+        report.outcome, report.longrepr = "failed", f"--no-skips: {report.longrepr[2]}"
+    return report
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for module in marker.args:
+            if importlib.util.find_spec(module) is None:
+                pytest.skip(f"{module} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def _outside_ci(monkeypatch):
+    for name in list(os.environ):
+        if name in ("CI", "GITHUB_STEP_SUMMARY") or name.startswith(("PYTEST_XDIST", "GIT_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def samples():
+    if not SAMPLES.is_dir():
+        pytest.skip("the folder of real profiles and recordings is not beside this clone")
+    return SAMPLES
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def armprof(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, in an empty folder: its status and what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return run

@@ -1,0 +1,130 @@
+"""However the project is imported, a slowdown shows: new code is never paired with itself."""
+
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
+
+# What setuptools installs for an editable project whose layout a path entry cannot express.
+FINDER = """
+import sys
+from importlib.util import spec_from_file_location
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return spec_from_file_location(name, {file!r}) if name == "work" else None
+sys.meta_path.append(Finder)
+"""
+
+
+def environment(project, folder):
+    """Give the project a virtual environment that also sees this one. Returns its site-packages."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
+    packages = Path(paths["purelib"])
+    ours = "".join(f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
+    (packages / "ours.pth").write_text(ours)
+    project.python = shutil.which("python", path=paths["scripts"])
+    return packages
+
+
+def slow_down(project, file):
+    project.write(file, sleeper(FAST))
+    project.commit()
+    project.write(file, sleeper(SLOW))
+
+
+@pytest.mark.parametrize("kind", ["path file", "import hook"])
+def test_an_editable_install_in_an_environment_inside_the_project(project, kind):
+    packages = environment(project, project.root / ".venv")
+    source = project.root / "src/work/__init__.py"
+    (packages / "editable.py").write_text(FINDER.format(file=str(source)))
+    (packages / "work.pth").write_text(
+        str(source.parents[1]) if kind == "path file" else "import editable"
+    )
+    project.write(".gitignore", ".venv\n")
+    project.write("tests/test_work.py", CALLS_WORK)
+    slow_down(project, source)
+    project.against().expect(1, "src/work/__init__.py:3", test_work="regressed paired")
+
+
+def test_a_namespace_package_from_a_monorepo_sibling_on_pythonpath(project):
+    app = Project(project.root / "app")
+    app.write("test_work.py", CALLS_WORK.replace("from work", "from company.work"))
+    slow_down(project, "libraries/company/work.py")
+    app.against(PYTHONPATH=str(project.root / "libraries")).expect(1, test_work="regressed paired")
+
+
+def test_child_processes_get_their_own_sides_code_or_pairing_is_refused(project):
+    project.write(
+        "test_work.py",
+        """
+        import os, subprocess, sys
+        CHILD = f"import sys; sys.path.append({os.environ['SOURCE']!r}); import work; work.work()"
+
+        def test_child(profiler):
+            profiler(subprocess.run, [sys.executable, "-c", CHILD], check=True)
+
+        def test_isolated(profiler):
+            profiler(subprocess.run, [sys.executable, "-I", "-c", CHILD], check=True)
+    """,
+    )
+    project.write("src/work.py", sleeper(0))
+    project.commit()
+    project.write("src/work.py", sleeper(0.25))
+    source = str(project.root / "src")
+    project.against("-k", "test_child", SOURCE=source).expect(1, test_child="regressed paired")
+    project.against("-k", "isolated", SOURCE=source).expect(1, "in isolation", test_isolated="new")
+
+
+def test_a_copy_installed_as_by_tox_is_redirected_and_a_stale_one_is_refused(project, tmp_path):
+    packages = environment(project, tmp_path / "tox")
+    project.write("tests/test_work.py", CALLS_WORK)
+    project.write("src/work/helpers.py", "def unchanged():\n    return 'the same in both'\n")
+    slow_down(project, "src/work/__init__.py")
+    shutil.copytree(project.root / "src/work", packages / "work")
+    project.against().expect(1, test_work="regressed paired")
+
+    (packages / "work/__init__.py").write_text(sleeper(FAST))
+    project.against().expect(1, "install the project again", test_work="new")
+
+
+def test_an_extension_that_was_not_rebuilt_is_not_paired(project):
+    import _bisect
+
+    if not hasattr(_bisect, "__file__"):
+        pytest.skip("this Python has no extension module to borrow")
+    project.write(".gitignore", "*.so\n*.pyd\n")
+    project.write("native/__init__.py", "")
+    project.write("native/fast.c", "int old;")
+    shutil.copy(_bisect.__file__, project.root / "native")
+    project.write(
+        "test_work.py",
+        """
+        from native._bisect import bisect_left
+        def test_work(profiler):
+            profiler(bisect_left, [1], 1)
+    """,
+    )
+    project.commit()
+    project.write("native/fast.c", "int new;")
+    project.against().expect(1, "native/fast.c changed", "armprof_build", test_work="new")
+
+
+def test_the_old_side_can_have_its_own_interpreter_to_judge_an_upgrade(project, tmp_path):
+    for version, seconds in (("1.0", FAST), ("2.0", SLOW)):
+        packages = environment(project, tmp_path / version)
+        (packages / "work.py").write_text(sleeper(seconds))
+        (packages / f"work-{version}.dist-info").mkdir()
+        (packages / f"work-{version}.dist-info/METADATA").write_text(
+            f"Name: work\nVersion: {version}\n"
+        )
+    project.write("test_work.py", CALLS_WORK)
+    project.commit()
+    run = project.against(f"--armprof-old-python={tmp_path / '1.0'}")
+    run.expect(1, "work 1.0 -> 2.0", test_work="regressed paired")

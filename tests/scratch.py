@@ -1,0 +1,141 @@
+"""A user's project in a temporary folder, and real runs of pytest in it.
+
+Its benchmarks sleep. Slow is five times fast and the threshold is 50%, so that no state of the
+machine can change a verdict.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+
+FAST, SLOW = 0.003, 0.015
+CALLS_WORK = """
+    from work import work
+
+    def test_work(profiler):
+        assert profiler(work) == "done"
+"""
+
+
+def sleeper(seconds):
+    return f"import time\n\ndef work():\n    time.sleep({seconds})\n    return 'done'\n"
+
+
+@dataclass
+class Run:
+    status: int
+    output: str
+    report: dict
+
+    def __repr__(self):
+        return f"exit status {self.status}\n{self.output}"
+
+    @property
+    def benchmarks(self):
+        """By id, without the file."""
+        return {b["id"].partition("::")[2]: b for b in self.report["benchmarks"]}
+
+    @property
+    def verdicts(self):
+        return {name: b["verdict"] for name, b in self.benchmarks.items()}
+
+    def expect(self, status, *phrases, **verdicts):
+        """Verdicts are given as ``test_name="regressed paired"``."""
+        assert self.status == status, self.output
+        for phrase in phrases:
+            assert phrase in self.output, self.output
+        for name, expected in verdicts.items():
+            found = self.benchmarks[name]
+            assert f"{found['verdict']} {found['method']}".startswith(expected), self.output
+        assert "INTERNALERROR" not in self.output, self.output
+        return self
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.python = sys.executable
+        # Other plugins are named by the tests that are about them. Each costs every worker time.
+        self.environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p armprof"}
+        root.mkdir(parents=True, exist_ok=True)
+        if not (root / "pytest.ini").exists():
+            self.configure()
+
+    def configure(self, *lines):
+        self.write("pytest.ini", "\n".join(["[pytest]", "armprof_threshold = 50%", *lines, ""]))
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def sleeping(self, seconds=FAST):
+        self.write("work.py", sleeper(seconds))
+        if not (self.root / "test_work.py").exists():
+            self.write("test_work.py", CALLS_WORK)
+        return self
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, "-c", "commit.gpgsign=false", *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.root, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def commit(self):
+        if not (self.root / ".git").exists():
+            self.git("init", "-q", "-b", "main")
+            (self.root / ".git/info").mkdir(exist_ok=True)
+            (self.root / ".git/info/exclude").write_text("__pycache__\n")
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", "Change")
+        return self.git("rev-parse", "HEAD")
+
+    def clone(self, *options):
+        self.git("clone", "-q", *options, self.root.as_uri(), self.root.with_name("clone"))
+        return Project(self.root.with_name("clone"))
+
+    def start(self, *arguments, cwd=".", **environment):
+        return subprocess.Popen(
+            [self.python, *map(str, arguments)],
+            cwd=self.root / cwd,
+            env=os.environ | self.environment | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+
+    def run(self, *arguments, **options):
+        report = self.root.with_name("report.json")
+        report.unlink(missing_ok=True)
+        with self.start(*arguments, **options) as process:
+            try:
+                output = process.communicate(timeout=300)[0]
+            finally:
+                process.kill()
+        return Run(process.returncode, output, report.exists() and json.loads(report.read_bytes()))
+
+    def pytest(self, *arguments, **options):
+        return self.run("-m", "pytest", *arguments, **options)
+
+    def gate(self, *arguments, **options):
+        return self.pytest(
+            f"--armprof-json={self.root.with_name('report.json')}", *arguments, **options
+        )
+
+    def against(self, *arguments, **options):
+        return self.gate("--armprof-against=HEAD", *arguments, **options)
+
+    def update(self, *arguments, **options):
+        # The short time limit stops at the fewest processes.
+        run = self.gate("--armprof-update", "--armprof-max-time=0.1", *arguments, **options)
+        return run.expect(0)
+
+    def baselines(self):
+        files = sorted(self.root.glob(".armprof/*/*.json"))
+        return {json.loads(file.read_bytes())["test"].partition("::")[2]: file for file in files}

@@ -1,0 +1,42 @@
+import ast
+from pathlib import Path
+
+import pytest_armprof
+
+ROOT = Path(__file__).parents[2]
+LAYERS = "__main__ cli plugin reports measure baselines formats gate scheduling profiling workloads names units model errors".split()
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_point_down_the_layers():
+    upwards = [
+        (layer, parts[1])
+        for index, layer in enumerate(LAYERS)
+        for path in [
+            *ROOT.glob(f"pytest_armprof/{layer}/**/*.py"),
+            *ROOT.glob(f"pytest_armprof/{layer}.py"),
+        ]
+        for parts in imports_of(path)
+        if parts[0] == "pytest_armprof" and parts[1] in LAYERS[:index]
+    ]
+    assert upwards == []
+    assert {path.stem for path in ROOT.glob("pytest_armprof/[a-z]*")} - {"py"} == {*LAYERS[1:]}
+
+
+def test_only_public_interfaces_are_used():
+    for path in ROOT.glob("workloads/**/*.py"):
+        assert {p[1] for p in imports_of(path) if p[0] == "pytest_armprof"} <= {
+            *pytest_armprof.__all__
+        }
+    assert not [
+        path
+        for path in ROOT.glob("pytest_armprof/**/*.py")
+        if "_pytest" in {p[0] for p in imports_of(path)}
+    ]

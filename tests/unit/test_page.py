@@ -1,0 +1,109 @@
+"""The HTML report, in headless Chromium."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from pytest_armprof.formats import series
+from pytest_armprof.model import Benchmark, Change, Description, FunctionChange, Report, Series
+from pytest_armprof.reports import html
+
+pytestmark = pytest.mark.needs("playwright")
+
+MARKUP = "</script></pre>\"'><img src=http://localhost:1/x onerror=alert(1)>{{ 7*7 }}"
+FINE = Benchmark(
+    "",
+    "ok",
+    "paired",
+    1.0,
+    (0.99, 1.01),
+    threshold=0.05,
+    old=100,
+    new=100,
+    old_samples=(99, 101),
+    new_samples=(98, 102),
+    changes=(Change("stage", 50, 50),),
+)
+HOSTILE = replace(
+    FINE,
+    id=MARKUP,
+    verdict="regressed",
+    failed=True,
+    ratio=2.0,
+    notes=(MARKUP,),
+    group=MARKUP,
+    info={MARKUP: MARKUP},
+    changes=(Change(MARKUP, 20, 90),),
+    functions=(FunctionChange(MARKUP, "a.py", 1, 5, 9, 5, 9, 1, 1, True, f"a.py:{MARKUP}"),),
+    details=(Description(1, MARKUP, {MARKUP: [MARKUP]}),),
+    tree=(replace(series.single(MARKUP, 1000), ops=5000),),
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    """A page of a thousand benchmarks, which must stay off the network and the console."""
+    others = (replace(FINE, id=f"test_{n:03}", new=n + 1) for n in range(999))
+    history = [Series(MARKUP, "ci", "ns", (MARKUP, "b", "c"), ("", "", ""), (100, 104, 108))]
+    file = tmp_path / "report.html"
+    file.write_text(html.render(Report((*others, HOSTILE), notes=(MARKUP,)), history), "utf-8")
+    page, events = browser.new_page(), []
+    for kind in ("console", "pageerror", "dialog", "request"):
+        page.on(kind, lambda event: events.append(getattr(event, "url", event)))
+    page.goto(file.as_uri())
+    yield page
+    page.close()
+    assert events == [file.as_uri()]
+
+
+def names(page):
+    return page.locator("details:visible .name").all_text_contents()
+
+
+def test_the_failure_comes_first_open_and_with_its_markup_as_text(page):
+    assert page.inner_text("h1") == "Performance: 1 regressed, 999 ok"
+    assert names(page)[0] == MARKUP
+    assert page.locator("img").count() == 0
+    first = page.locator("details").first
+    assert first.locator(".verdict").inner_text() == "\u25b2 regressed"
+    assert first.locator(".flame .grew").first.inner_text() == f"\u25b2 {MARKUP} +350%"
+    assert "5.00G ops/s" in first.inner_text()
+    assert "Creep: +8%" in page.inner_text(".course")
+
+
+def test_search_sort_and_opening_work_from_the_keyboard(page):
+    page.keyboard.press("/")
+    page.keyboard.type("test_99")
+    assert names(page) == [f"test_99{n}" for n in range(9)]
+    page.select_option("#sort", "time")
+    assert names(page)[0] == "test_998"
+    page.focus("#search")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        page.keyboard.press(key)
+    assert page.locator("details[open]:visible .name").all_text_contents() == ["test_997"]
+
+
+def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    light = background()
+    page.emulate_media(color_scheme="dark")
+    assert background() != light
+    page.click("#theme")
+    assert background() == light
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
