@@ -60,6 +60,8 @@ class Project:
         self.python = sys.executable
         # Other plugins are named by the tests that are about them. Each costs every worker time.
         self.environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p armprof"}
+        # Python takes a file that was edited within the second, to the same size, for unchanged.
+        self.environment["PYTHONDONTWRITEBYTECODE"] = "1"
         root.mkdir(parents=True, exist_ok=True)
         if not (root / "pytest.ini").exists():
             self.configure()

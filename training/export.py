@@ -83,8 +83,8 @@ def export(work: Path, name: str) -> None:
 
 
 def write_demo() -> None:
-    """In a voice that is kept out of training."""
-    speak, rng = synthesise.espeak(["m4"]), random.Random(3)
+    """In a voice that is kept out of training, at a pace that survives 8 kHz and 8 bits."""
+    speak, rng = synthesise.espeak(["m4"]), random.Random(1)
     trigger, command = (synthesise.trimmed(*speak(text, rng)) for text in ("yes", DEMO_COMMAND))
     clip = np.random.default_rng(1).normal(0, 20, 18000 + len(command) + 4000)
     clip[3000:][: len(trigger)] += trigger / 2

@@ -12,7 +12,7 @@ from pytest_armprof import Case, scope, workload
 
 DEMO = BUNDLED / "demo.wav"
 # What training/export.py speaks into the clip: the trigger in its first second, then this.
-DEMO_COMMAND = "please turn on the kitchen light open the window"
+DEMO_COMMAND = "please turn on the kitchen light play music"
 
 
 @workload("kws_asr")

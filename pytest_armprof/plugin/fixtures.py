@@ -127,7 +127,6 @@ def active_profiler(request: pytest.FixtureRequest) -> Iterator[FixtureProfiler]
 @contextmanager
 def explaining_misuse(item: pytest.Item) -> Iterator[None]:
     """Held over a test's body, so that our errors fail it with a message and no traceback."""
-    __tracebackhide__ = True
     problem = None
     try:
         yield

@@ -123,7 +123,7 @@ def _file_of(item: pytest.Item) -> str:
 def _body(function: Callable[..., object]) -> str | None:
     """A function's source without its decorators, name, comments and layout."""
     try:
-        source = inspect.getsource(getattr(function, "__armprof_factory__", function))
+        source = inspect.getsource(function)
     except (OSError, TypeError):
         return None
     after_name = re.split(r"^\s*(?:async\s+)?def\s+\w+", source, maxsplit=1, flags=re.MULTILINE)[-1]

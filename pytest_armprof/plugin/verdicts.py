@@ -109,7 +109,6 @@ class Verdicts:
         return outcome
 
     def _conclude(self, item: pytest.Item, outcome: Outcome) -> None:
-        __tracebackhide__ = True
         item.stash[_OUTCOME] = outcome
         item.user_properties[:] = [
             p for p in item.user_properties if not p[0].startswith("armprof_")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -17,12 +18,14 @@ from pytest_armprof.plugin.fixtures import FixtureProfiler
 from pytest_armprof.profiling.details import plain
 from pytest_armprof.workloads import Case, Workload, declared_by
 
+Cases = dict[str, dict[str, Any]]
 
-def items_for(collector: pytest.Collector, candidate: object) -> list[pytest.Item] | None:
+_CASE = "armprof_case"
+
+
+def items_for(collector: Any, candidate: object) -> list[pytest.Item] | None:
     workload = declared_by(candidate)
-    if workload is None:
-        return None
-    return [_item(collector, workload, name, params) for name, params in workload.cases().items()]
+    return None if workload is None else _items(collector, workload, workload.cases())
 
 
 def registered(config: pytest.Config) -> dict[str, Workload]:
@@ -39,64 +42,83 @@ def registered(config: pytest.Config) -> dict[str, Workload]:
     return dict(sorted(found.items()))
 
 
-class InstalledWorkloads(pytest.Collector):
-    cases: list[tuple[Workload, str, dict[str, Any]]]
+class InstalledWorkloads(pytest.Module):
+    """A module that is in no file, and holds the cases that --armprof-workload chose."""
+
+    chosen: list[tuple[Workload, Cases]]
 
     def collect(self) -> Iterator[pytest.Item]:
-        for case in self.cases:
-            yield _item(self, *case)
+        for workload, cases in self.chosen:
+            yield from _items(self, workload, cases)
 
 
 def installed_workloads(session: pytest.Session) -> InstalledWorkloads:
     workloads = registered(session.config)
-    cases = {
-        name: (w, name, params) for w in workloads.values() for name, params in w.cases().items()
-    }
-    chosen: dict[str, tuple[Workload, str, dict[str, Any]]] = {}
+    chosen: dict[str, Cases] = {}
     for pattern in session.config.option.armprof_workload:
-        matching = {
-            name: case
-            for name, case in cases.items()
-            if glob_matches(name, pattern) or glob_matches(case[0].name, pattern)
-        }
+        matching = [
+            (workload.name, name, params)
+            for workload in workloads.values()
+            for name, params in workload.cases().items()
+            if glob_matches(name, pattern) or glob_matches(workload.name, pattern)
+        ]
         if not matching:
             raise pytest.UsageError(
                 f"--armprof-workload={pattern} matches nothing; there is: {', '.join(workloads)}"
             )
-        chosen |= matching
-    collector = InstalledWorkloads.from_parent(session, name=INSTALLED, nodeid=INSTALLED)
-    collector.cases = list(chosen.values())
+        for workload_name, name, params in matching:
+            chosen.setdefault(workload_name, {})[name] = params
+    collector = InstalledWorkloads.from_parent(session, path=session.config.rootpath / INSTALLED)
+    collector.obj = ModuleType(INSTALLED)
+    collector.chosen = [(workloads[name], cases) for name, cases in chosen.items()]
     return collector
 
 
-def _item(
-    collector: pytest.Collector, workload: Workload, name: str, params: dict[str, Any]
-) -> pytest.Item:
-    parameters = inspect.signature(workload.factory).parameters
+def _items(collector: Any, workload: Workload, cases: Cases) -> list[pytest.Item]:
+    """Have pytest collect an ordinary parametrised test, so that its ids work as any other's."""
+    test, holder, name = _as_test(workload), collector.obj, workload.name
+    if workload.params:
+        labels = [case[len(name) + 1 : -1] for case in cases]
+        test = pytest.mark.parametrize(_CASE, list(cases.values()), ids=labels)(test)
+    # pytest looks a test's function up by name, but only while it is making the items.
+    hidden = vars(holder).get(name, test)
+    setattr(holder, name, test)
+    try:
+        return list(
+            collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=test)
+        )
+    finally:
+        delattr(holder, name) if hidden is test else setattr(holder, name, hidden)
+
+
+def _as_test(workload: Workload) -> Callable[..., None]:
     fixtures = [
         key
-        for key, given in parameters.items()
-        if key not in params
+        for key, given in inspect.signature(workload.factory).parameters.items()
+        if key not in workload.params
         and given.default is given.empty
         and given.kind is not given.VAR_KEYWORD
     ]
 
     def test(**values: Any) -> None:
-        __tracebackhide__ = True
+        params = values.get(_CASE, {})
         try:
             prepared = workload.factory(**params, **{key: values[key] for key in fixtures})
         except UnavailableError as error:
             pytest.skip(str(error))
         _run(workload, prepared, params, values["profiler"])
 
-    wanted = dict.fromkeys(["profiler", "scheduler_interceptor", *fixtures])
+    wanted = dict.fromkeys(
+        ["profiler", "scheduler_interceptor", *fixtures, *[_CASE] * bool(workload.params)]
+    )
     keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     vars(test).update(
+        __test__=True,
         __signature__=inspect.Signature([keyword(key) for key in wanted]),
-        __armprof_factory__=workload.factory,
+        __wrapped__=workload.factory,
         pytestmark=list(getattr(workload.factory, "pytestmark", [])),
     )
-    return pytest.Function.from_parent(collector, name=name, callobj=test)
+    return test
 
 
 def _run(

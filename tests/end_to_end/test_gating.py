@@ -57,12 +57,13 @@ def test_every_kind_of_benchmark_is_stored_passes_and_then_fails_saying_what_gre
     assert re.search(r"inner .* of the increase", run.output)
     assert re.search(r"work \(work.py:3\) .* source changed", run.output)
     assert "pytest --armprof-update test_work.py::test_call" in run.output
-    assert "Traceback" not in run.output
+    assert "traceback" not in run.output.lower()
     assert project.root.with_name("ordinary.log").read_text() == "ran\n" * 3
     case = ElementTree.parse(project.root / "junit.xml").find(".//testcase[@name='test_call']")
     assert "slower" in case.find("failure").text
     assert float(case.find(".//property[@name='armprof_ratio']").get("value")) > 2
     project.pytest("--lf").expect(0, "5 passed")
+    project.pytest("test_work.py::registered[1]").expect(0, "1 passed")
 
 
 def test_without_a_flag_code_runs_once_and_nothing_is_written(project):
@@ -350,6 +351,11 @@ def test_a_missing_counter_is_unavailable_and_cannot_be_gated(project):
     run = project.gate("--armprof-instrument=joules").expect(0, "there is no meter")
     assert "counters" not in json.dumps(run.report)
     project.gate("--armprof-gate-on=joules").expect(4, "so it cannot be gated")
+
+
+def test_every_bundled_workload_passes_its_own_check(project):
+    run = project.pytest("--armprof-workload=*", "-v").expect(0)
+    assert run.output.count("PASSED") >= 17
 
 
 def test_thread_counts_are_pinned_and_recorded(project):
