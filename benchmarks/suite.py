@@ -36,7 +36,7 @@ BODIES = {
     ),
     "threaded": lambda f: f"list(POOL.map(hashlib.sha256, [BLOB[:{round(4_000_000 * f)}]] * 2))",
     "waiting": lambda f: f"time.sleep({0.003 * f + 0.0001 * (f - 1):.6f})",
-    "nanoseconds": lambda f: "x = 1\n" + "x ^= 3\n" * (round(50 * f) - 3) + "return x",
+    "nanoseconds": lambda f: "x = 1\n" + "x = +x\n" * (round(50 * f) - 4) + "return x",
 }
 
 
@@ -97,7 +97,7 @@ class Suite:
 
     def gate(self, *arguments):
         """The wall time, and each benchmark's entry in the report."""
-        seconds = self.pytest("--armprof-json=report.json", *arguments)
+        seconds = self.pytest("--armprof-json=report.json", "--armprof-strict", *arguments)
         report = json.loads((self.folder / "report.json").read_text())
         return seconds, {b["test"].partition("::test_")[2]: b for b in report["benchmarks"]}
 

@@ -62,7 +62,9 @@ def judge(pairs: Sequence[Pair], threshold: float, suspects: int) -> Decision:
     if is_acceptable(typical, threshold) and summed.centre <= math.log1p(threshold):
         faster = is_improvement(typical, threshold) and summed.centre < 0
         return _decision("improved" if faster else "ok", typical)
-    only_the_sum_grew = typical.centre <= math.log1p(threshold) < summed.centre
+    # Not simply the higher of the two, which on a noisy machine would always look slower.
+    surely_grew = summed.centre > summed.margin(RUN_ALPHA / 2 / max(suspects, 1))
+    only_the_sum_grew = surely_grew and typical.centre <= math.log1p(threshold) < summed.centre
     return _decision("inconclusive", summed if only_the_sum_grew else typical)
 
 

@@ -89,6 +89,7 @@ class Evidence:
                 name for name in dict.fromkeys(asked) if name not in (TIME, *waiting.unavailable)
             )
             pace.timeline = self.settings.timeline
+            pace.threads_are_pinned = self.settings.threads is not None
             self.units[waiting.key] = Unit(waiting.key, waiting.name, pace)
             for name, reason in waiting.unavailable.items():
                 if name in self.gated_metrics:
@@ -151,6 +152,8 @@ class Evidence:
         self, unit: Unit, target: Target, *, strictly: bool = False
     ) -> Decision | None:
         recorded, by_pairs = self.recorded(target), self.paired_decision(target)
+        if unit.pace.one_thread:
+            return None
         # The ref may hold slowdowns that were accepted since the baseline was stored.
         if recorded is None or (by_pairs and self.settings.against):
             return None

@@ -227,6 +227,8 @@ def _profile(unit: Unit, target: Target) -> Profile:
 
 def _notes(evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark) -> list[str]:
     notes = []
+    if unit.pace.one_thread:
+        notes.append("Native threads were short of cores, so BLAS and OpenMP got one on each side.")
     if evidence.settings.mode == "gate":
         notes += _why_checks_were_missed(evidence, target, benchmark)
         notes += _what_the_other_check_saw(evidence, unit, target, benchmark)
@@ -238,7 +240,7 @@ def _notes(evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark)
         notes += _environment_changes(before, evidence.environment)
     if unit.pace.repeats_first_call and target.path == WHOLE and target.metric == TIME:
         first, rest = unit.pace.first_call, benchmark.new or 0
-        if first > max(_UNLIKE_THE_REST * rest, _NOTICEABLE):
+        if first > max(_UNLIKE_THE_REST * rest, _NOTICEABLE) and not unit.pace.one_thread:
             notes.append(
                 f"The first call took {quantity(first)} and the rest {quantity(rest)}. If it "
                 "changes or caches its input, use profiler.run(..., setup=...) for fresh input."

@@ -23,6 +23,7 @@ class Settings:
     old_python: str | None = None
     build: str | None = None
     machine: str | None = None
+    threads: int | None = None
     instruments: tuple[str, ...] = ()
     gate_on: dict[str, float | None] = field(default_factory=dict)
     detail_mode: DetailMode = "details-with-events"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Protocol
 
-from pytest_armprof.measure import environment
+from pytest_armprof.measure import crowding, environment
+from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.functions import FunctionTime, profile_functions
 from pytest_armprof.measure.probes import run_probes
 from pytest_armprof.model import Profile
@@ -28,8 +30,10 @@ class Subject(Protocol):
 
 
 class Station(Protocol):
-    def settle(self) -> bool:
-        """Collect garbage, and say whether other threads are busy."""
+    def settle(self, one_thread: bool) -> bool:
+        """Collect garbage, hold native pools back if asked, and say whether threads are busy."""
+
+    def thread_times(self) -> ThreadTimes: ...
 
     def turn(self, iterations: int, core: int | None) -> Turn: ...
 
@@ -44,8 +48,17 @@ class LocalStation:
     def __init__(self, subject: Subject, instrument_named: Callable[[str], Instrument]) -> None:
         self._subject = subject
         self._instrument_named = instrument_named
+        self._limits = ExitStack()
 
-    def settle(self) -> bool:
+    def close(self) -> None:
+        self._limits.close()
+
+    def thread_times(self) -> ThreadTimes:
+        return crowding.thread_times()
+
+    def settle(self, one_thread: bool) -> bool:
+        if one_thread:
+            self._limits.enter_context(crowding.one_thread())
         # Both sides then reach their next full collection after the same number of calls.
         gc.collect()
         return environment.has_busy_threads()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pytest_armprof.gate.paired import log_ratios
 from pytest_armprof.gate.statistics import median_error
+from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.functions import FunctionTime
 from pytest_armprof.measure.samples import Sample
 from pytest_armprof.measure.stations import Station
@@ -41,6 +42,9 @@ class Pace:
     timeline: bool = False
     iterations: int = 0
     turn_time: float = 0.0
+    # Whether BLAS and OpenMP are held to one thread, because they were short of cores.
+    one_thread: bool = False
+    threads_are_pinned: bool = False
 
     @property
     def is_slow(self) -> bool:
@@ -61,7 +65,9 @@ class Turns:
         """One sample a station. ``earlier`` spares a slow benchmark its extra passes."""
         self._warm_up()
         self._probe()
-        self._timed_turns()
+        if not self._timed_turns():
+            self._pace.one_thread, self._pace.iterations = True, 0
+            return Turns(self._stations, self._pace, self._rng).sample(earlier)
         self._probe()
         self._passes(earlier)
         return self._samples
@@ -75,7 +81,7 @@ class Turns:
 
     def _warm_up(self) -> None:
         pace = self._pace
-        busy = [station.settle() for station in self._stations]
+        busy = [station.settle(pace.one_thread) for station in self._stations]
         if not pace.iterations and pace.first_call > 5 * _SLOW:
             pace.iterations, pace.turn_time = 1, pace.first_call
         elif not pace.iterations:
@@ -92,8 +98,11 @@ class Turns:
         for station, sample in zip(self._stations, self._samples, strict=True):
             sample.probes.append(station.probe())
 
-    def _timed_turns(self) -> None:
+    def _timed_turns(self) -> bool:
+        """False if they were abandoned, because native threads were short of cores."""
         pace = self._pace
+        watchful = len(self._stations) == 2 and not (pace.one_thread or pace.threads_are_pinned)
+        before = [station.thread_times() for station in self._stations] if watchful else []
         block = next(count for longest, count in _TURNS if pace.turn_time <= longest)
         while True:
             # Each side goes first equally often, in an order that no periodic noise can follow.
@@ -102,10 +111,19 @@ class Turns:
                 for sample, turn in zip(self._samples, turns, strict=True):
                     sample.iterations = pace.iterations
                     sample.turns.append(turn)
+            if watchful and self._are_crowded(before):
+                return False
             taken = self._samples[-1].turns
             out_of_time = sum(turn.elapsed for turn in taken) > _MOST_TIME / 2
             if out_of_time or len(taken) >= _MOST_TURNS or self._is_precise():
-                return
+                return True
+
+    def _are_crowded(self, before: Sequence[ThreadTimes]) -> bool:
+        # On both sides: new code that starts too many threads must not be excused.
+        return all(
+            station.thread_times().crowded_since(start, sum(turn.elapsed for turn in sample.turns))
+            for station, start, sample in zip(self._stations, before, self._samples, strict=True)
+        )
 
     def _is_precise(self) -> bool:
         if len(self._samples) == 1:
@@ -150,6 +168,8 @@ def function_passes(
     """Alternating passes under the function profiler, for each station."""
     passes: list[list[tuple[FunctionTime, ...]]] = [[] for _ in stations]
     count = next(count for longest, count in _TURNS if pace.turn_time <= longest) // 2
+    for station in stations:
+        station.settle(pace.one_thread)
     for _ in range(count):
         for station, root, taken in zip(stations, roots, passes, strict=True):
             taken.append(station.functions(pace.iterations, root))

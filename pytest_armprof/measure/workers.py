@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_armprof.formats.codec import decode
+from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.functions import FunctionTime
 from pytest_armprof.measure.launch import Launch
 from pytest_armprof.measure.messages import Collection, Finished, Waiting, pack, unpack
@@ -79,9 +80,12 @@ class Worker:
         """Let the test go on to its next measurement, or its end."""
         return self._event(*self._request("proceed", None))
 
-    def settle(self) -> bool:
+    def settle(self, one_thread: bool) -> bool:
         self.processes.survey()
-        return bool(self._ask("settle"))
+        return bool(self._ask("settle", one_thread))
+
+    def thread_times(self) -> ThreadTimes:
+        return ThreadTimes(**self._ask("thread_times"))
 
     def turn(self, iterations: int, core: int | None) -> Turn:
         return Turn(**self._ask("turn", iterations, core))

@@ -59,6 +59,7 @@ def read_settings(config: pytest.Config) -> Settings:
         old_python=option.armprof_old_python and _interpreter(option.armprof_old_python),
         build=_setting(config, "build", str, None),
         machine=_setting(config, "machine", str, None),
+        threads=_setting(config, "threads", _count, None),
         instruments=instruments,
         gate_on=gate_on,
         detail_mode=detail_mode(config),
@@ -73,10 +74,6 @@ def report_paths(config: pytest.Config) -> dict[str, Path]:
     if len({*paths.values()}) < len(paths):
         raise ArmprofError("two reports were given the same file; give each its own")
     return paths
-
-
-def pinned_threads(config: pytest.Config) -> int | None:
-    return _setting(config, "threads", _count, None)
 
 
 def detail_mode(config: pytest.Config) -> DetailMode:

@@ -44,7 +44,6 @@ class Measuring:
         self._census = census
         self._resources = ExitStack()
         self._xdist_input: dict[str, Any] | None = getattr(config, "workerinput", None)
-        self._threads = configuration.pinned_threads(config)
         self.settings = configuration.read_settings(config)
         self.machine = this_machine(self.settings.machine)
         self.store = Store(self.settings.baselines)
@@ -168,4 +167,6 @@ class Measuring:
             overrides += ["-o", "faulthandler_timeout=0"]
         arguments = tuple(map(os.fspath, config.invocation_params.args))
         folder = config.invocation_params.dir
-        return Invocation(arguments, folder, config.inipath, tuple(overrides), self._threads)
+        return Invocation(
+            arguments, folder, config.inipath, tuple(overrides), self.settings.threads
+        )

@@ -8,7 +8,7 @@ import random
 import sys
 import threading
 from collections.abc import Generator
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -222,14 +222,16 @@ class WorkerPlugin:
         station = LocalStation(subject, partial(instrument_named, item.config))
         requests: dict[str, Any] = {
             "settle": station.settle,
+            "thread_times": station.thread_times,
             "turn": station.turn,
             "probe": station.probe,
             "inspect": station.inspect,
             "functions": station.functions,
         }
         self._channel.send("waiting", waiting)
-        while (request := self._channel.receive())[0] in requests:
-            self._channel.send("answer", requests[request[0]](*request[1]))
+        with closing(station):
+            while (request := self._channel.receive())[0] in requests:
+                self._channel.send("answer", requests[request[0]](*request[1]))
         if request[0] == "stop":
             self.was_stopped = True
             raise _StopError

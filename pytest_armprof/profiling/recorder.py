@@ -118,8 +118,8 @@ class Node:
             tally = self.tally
             tally.count += len(batch)
             tally.total += sum(batch)
-            tally.min = min(tally.min, *batch)
-            tally.max = max(tally.max, *batch)
+            tally.min = min(tally.min, min(batch))
+            tally.max = max(tally.max, max(batch))
             kept = batch[: recorder.room]
             tally.kept.fromlist(kept)
             recorder.room -= len(kept)

@@ -19,9 +19,9 @@ from pytest_armprof.profiling.recorder import FOLD_EVERY, MAX_NODES, Node, Recor
 Function = TypeVar("Function", bound=Callable[..., Any])
 AnyDetails = Details | Mapping[str, object]
 
-# A frame is (node, enclosing frame, the Scope that opened it, instrument marks, start time).
-# Frames are immutable, so a task or thread that inherits one cannot disturb its creator. They
-# are bare tuples because making one is most of what a scope costs.
+# A frame is [node, enclosing frame, the Scope that opened it, instrument marks, start time].
+# Setting the context variable is the largest cost of a scope, so it is done only on entry. On
+# exit the frame's Scope is replaced with False, and whoever finds it there looks further out.
 Frame = Any
 
 # The frame of any thread or task with nothing open. Its node is None when nothing is profiling.
@@ -57,30 +57,39 @@ class Scope:
 
     def __enter__(self) -> None:
         outer = _get()
+        if outer[0] is None and self._recorder is None:
+            return
+        while outer[2] is False:
+            outer = outer[1]
         parent = outer[0]
         if self._recorder is None:
             if parent is None:
+                _set(outer)
                 return
         elif parent is None or parent.recorder is not self._recorder:
-            parent = open_node(self._recorder)
+            parent = self._recorder.root if outer is _outermost else open_node(self._recorder)
         try:
             node = parent.children[self._name]
         except KeyError:
             node = parent.child(self._name, self._kind)
         if self._special or node.recorder.watched:
-            _set((node, outer, self, self._prepare(node), now()))
+            _set([node, outer, self, self._prepare(node), now()])
         else:
-            _set((node, outer, self, None, now()))
+            _set([node, outer, self, None, now()])
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         frame = _get()
+        if frame is _outermost:
+            return
+        while frame[2] is False:
+            frame = frame[1]
         if frame[2] is self and frame[3] is None:
             pending = frame[0].pending
             pending.append(now() - frame[4])
-            _set(frame[1])
+            frame[2] = False
             if len(pending) >= FOLD_EVERY:
                 frame[0].fold()
-        elif frame is not _outermost:
+        else:
             self.close()
 
     def _prepare(self, node: Node) -> list[Any]:
@@ -97,13 +106,13 @@ class Scope:
         A scope held open across a ``yield`` can end before one that was opened after it.
         """
         end = now()
-        frame, inner = _get(), []
+        frame = _get()
         while frame[2] is not self:
             if frame is _outermost:
                 return None
-            inner.append(frame)
             frame = frame[1]
-        node, outer, _, marks, start = frame
+        node, _, _, marks, start = frame
+        frame[2] = False
         if node.recorder.barriers:
             node.recorder.synchronise()
             end = now()
@@ -113,9 +122,6 @@ class Scope:
                 node.tally.add_counter(instrument.name, reading)
         node.add(end - start)
         node.recorder.add_span(self._name, node.kind, start, end - start)
-        for still_open in reversed(inner):
-            outer = (still_open[0], outer, *still_open[2:])
-        _set(outer)
         return int(end - start)
 
     def __call__(self, function: Function) -> Function:
@@ -171,7 +177,7 @@ def open_node(recorder: Recorder) -> Node:
     """The innermost node of this recorder that is open in the calling thread or task."""
     frame = _get()
     while frame is not None:
-        if frame[0] is not None and frame[0].recorder is recorder:
+        if frame[0] is not None and frame[2] is not False and frame[0].recorder is recorder:
             return cast(Node, frame[0])
         frame = frame[1]
     return recorder.root
@@ -181,6 +187,8 @@ def open_node(recorder: Recorder) -> Node:
 def recording_under(node: Node) -> Iterator[None]:
     """Make ``node`` the parent of new scopes, here and in threads with none of their own open."""
     before, frame = _outermost[0], _get()
+    while frame[2] is False:
+        frame = frame[1]
     _outermost[0] = node
     # A frame is set only when one must be hidden: a long-lived task would keep a copy of it.
     if frame is not _outermost:
@@ -209,7 +217,7 @@ def opened(node: Node) -> Iterator[None]:
     """Time ``node`` itself, and collect under it the scopes of every thread."""
     timer = Scope(node.name, node.recorder, node.kind)
     with recording_under(node):
-        _set((node, _get(), timer, timer._prepare(node), now()))
+        _set([node, _get(), timer, timer._prepare(node), now()])
         try:
             yield
         finally:

@@ -277,7 +277,8 @@ def test_awkward_ids_each_get_a_baseline_from_any_folder_on_any_console(project)
         "tests/test_it.py",
         """
         import threading, pytest
-        IDS = ["a/../b", "c::d", "\\u6f22\\u5b57 \\u00b5", "x" * 300, "x" * 301, "case", "CASE", "[*]"]
+        IDS = ["a/../b", "c::d", "\\u6f22\\u5b57 \\u00b5", "x" * 300, "x" * 301]
+        IDS += ["case", "CASE", "[*]"]
 
         @pytest.mark.armprof(threshold="900%")
         @pytest.mark.parametrize("value", [threading.Lock(), bytes(10**7), *range(6)], ids=IDS)

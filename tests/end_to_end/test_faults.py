@@ -71,7 +71,8 @@ def test_an_interrupted_or_killed_run_leaves_no_process_or_file(project, tmp_pat
     project.sleeping().commit()
     project.write(
         "work.py",
-        f"import time\ndef work():\n    open({str(tmp_path / 'began')!r}, 'w').close()\n    time.sleep(600)",
+        f"import time\ndef work():\n    open({str(tmp_path / 'began')!r}, 'w').close()\n"
+        "    time.sleep(600)",
     )
     marker, temporary = str(project.root), tmp_path / "temporary"
     temporary.mkdir()

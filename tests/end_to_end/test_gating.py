@@ -42,7 +42,8 @@ EVERY_KIND = """
         with open("../ordinary.log", "a") as log:
             log.write("ran\\n")
 """
-KINDS = "test_call test_scopes::outer test_kernel::nap registered[1] test_named test_named::part".split()
+KINDS = "test_call test_scopes::outer test_kernel::nap registered[1] test_named".split()
+KINDS.append("test_named::part")
 
 
 def test_every_kind_of_benchmark_is_stored_passes_and_then_fails_saying_what_grew(project):
@@ -321,7 +322,7 @@ def test_doubled_peak_memory_fails_a_memory_gate_alone(project):
         """
         import pytest
         from work import work
-        @pytest.mark.armprof(gate_on={"peak_memory": "10%"}, instruments=["cpu_time"], threshold=300)
+        @pytest.mark.armprof(gate_on={"peak_memory": "10%"}, instruments=["cpu_time"])
         def test_work(profiler):
             profiler(work)
     """,

@@ -150,7 +150,9 @@ def test_opencl_batch_to_space_equals_the_cpus_under_one_guid(queue, profiler, l
 def test_a_scope_waits_for_the_device_before_its_clock_stops(queue, profiler):
     import pyopencl as cl
 
-    source = "__kernel void spin(__global float *x) { for (int n = 0; n < 3000000; n++) *x = sin(*x + n); }"
+    source = """__kernel void spin(__global float *x) {
+        for (int n = 0; n < 3000000; n++) *x = sin(*x + n);
+    }"""
     spin = cl.Program(queue.context, source).build().spin
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
     with profiler.scope("launch"):

@@ -126,7 +126,8 @@ def test_the_last_of_cumulative_documents_counts():
 def test_the_form_before_19_08():
     report = read(b"""{ "ArmNN": { "inference_measurements": { "raw": [9], "unit": "ms",
         "layer_measurements": { "raw": [8], "unit": "ms",
-            "Conv": { "raw": [3], "unit": "ms", "NeonKernelTimer/: ge\xf0\x01mm": { "raw": [2], "unit": "us" } },
+            "Conv": { "raw": [3], "unit": "ms",
+                "NeonKernelTimer/: ge\xf0\x01mm": { "raw": [2], "unit": "us" } },
             "Conv": { "raw": [4], "unit": "ms" } } } } }""")
     assert list(parts_of(report.benchmarks[0]).items()) == [
         ("layer_measurements", 8e6),
@@ -138,7 +139,8 @@ def test_the_form_before_19_08():
     assert report.notes == ("Ignored 2 stray bytes.",)
 
 
-ENTRY = '\t"Name": "{}" {{\n\t"Input 0": {{\n\t"Shape": "[1,2]",\n\t}},\n\t"GUID": "{}",\n\t"Crops" : "[0,1],[1,0]",\n\t}},\n'
+ENTRY = '\t"Name": "{}" {{\n\t"Input 0": {{\n\t"Shape": "[1,2]",\n\t}},\n'
+ENTRY += '\t"GUID": "{}",\n\t"Crops" : "[0,1],[1,0]",\n\t}},\n'
 ENTRIES = ENTRY.format("First", 2) + ENTRY.format("Second", 3)
 
 

@@ -241,7 +241,9 @@ def test_a_users_onnx_keyword_model(tmp_path):
 
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["" : 17]>
-        loudness (float[N, 49, 10] x) => (float[N, 10] y) { y = ReduceMax<axes = [1], keepdims = 0>(x) }
+        loudness (float[N, 49, 10] x) => (float[N, 10] y) {
+            y = ReduceMax<axes = [1], keepdims = 0>(x)
+        }
     """)
     onnx.save(model, tmp_path / "model.onnx")
     labels = "abcdefghij"

@@ -1,0 +1,38 @@
+# Add to .gitlab-ci.yml. requirements-test.txt must install pytest-armprof.
+.performance:
+  image: python:3.13
+  variables:
+    GIT_DEPTH: "0" # The old code comes from the history.
+    PYTEST_ADDOPTS: --armprof-only --armprof-html=armprof.html --junitxml=junit.xml
+  before_script:
+    - pip install -e . -r requirements-test.txt
+  artifacts:
+    when: always
+    paths: [armprof.html, .armprof]
+    exclude: [".armprof/.cache/**/*"]
+    reports:
+      junit: junit.xml
+
+gate-merge-request:
+  extends: .performance
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - pytest --armprof-against="$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+
+gate-main:
+  extends: .performance
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    - pytest --armprof
+
+record-baselines: # Download its .armprof folder and commit it.
+  extends: .performance
+  needs: []
+  rules:
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+      when: manual
+      allow_failure: true
+  script:
+    - armprof update

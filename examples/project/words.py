@@ -1,0 +1,17 @@
+"""Counts the words of a text. Its scopes cost next to nothing when no test is profiling."""
+
+import re
+from collections import Counter
+
+from pytest_armprof import scope
+
+
+def split(text: str) -> list[str]:
+    return re.findall(r"[a-z']+", text.lower())
+
+
+def commonest(text: str, count: int = 3) -> list[str]:
+    with scope("split", bytes_read=len(text)):
+        words = split(text)
+    with scope("count"):
+        return [word for word, _ in Counter(words).most_common(count)]

@@ -1,0 +1,118 @@
+"""The examples and the manual do what they say."""
+
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+from scratch import FAST, SLOW
+
+import armprof_workloads
+from pytest_armprof.plugin import options
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def copy(project, example):
+    ignored = shutil.ignore_patterns(".*", "__pycache__")
+    shutil.copytree(ROOT / "examples" / example, project.root, ignore=ignored, dirs_exist_ok=True)
+
+
+def first_culprit(run, name):
+    return run.output.partition(f"{name} is ")[2].splitlines()[3]
+
+
+@pytest.mark.parametrize(
+    ("test", "benchmark_id", "culprit"),
+    [
+        pytest.param(
+            "onnx", "test_onnx", "middle (Conv)", marks=pytest.mark.needs("onnx", "onnxruntime")
+        ),
+        pytest.param(
+            "torch",
+            "test_torch::inference",
+            "middle (aten::conv2d)",
+            marks=pytest.mark.needs("torch"),
+        ),
+        ("executor", "test_executor", "middle_task"),
+    ],
+)
+def test_a_heavier_layer_or_task_is_named_first(project, test, benchmark_id, culprit):
+    copy(project, "runtimes")
+    project.commit()
+    models = project.root / "models.py"
+    models.write_text(models.read_text().replace("MIDDLE = 3", "MIDDLE = 15"))
+    run = project.against("-k", test, "--armprof-threshold=10", "--armprof-max-time=200").expect(1)
+    assert culprit in first_culprit(run, benchmark_id), run.output
+
+
+def test_slowing_the_mfcc_code_names_that_scope(project):
+    shutil.copytree(armprof_workloads.__path__[0], project.root / "armprof_workloads")
+    project.configure("armprof_threads = 1")
+    project.commit()
+    features = project.root / "armprof_workloads/speech/features.py"
+    slower = "    __import__('time').sleep(0.08)\n    window, filters, dct ="
+    features.write_text(features.read_text().replace("    window, filters, dct =", slower))
+    run = project.against("--armprof-workload=kws_asr").expect(
+        1, "real-time factor", "heard 'yes: "
+    )
+    assert "asr/mfcc" in first_culprit(run, "kws_asr"), run.output
+
+
+def test_the_example_project_is_recorded(project):
+    copy(project, "project")
+    project.update().expect(0, "Stored 3 baselines")
+
+
+def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project):
+    copy(project, "plugin")
+    # What pip would write for it.
+    [(group, points)] = tomllib.loads((project.root / "pyproject.toml").read_text())["project"][
+        "entry-points"
+    ].items()
+    project.write("example-1.dist-info/METADATA", "Name: example\nVersion: 1\n")
+    lines = [f"[{group}]", *(f"{name} = {module}" for name, module in points.items())]
+    project.write("example-1.dist-info/entry_points.txt", "\n".join(lines))
+
+    run = project.gate("--armprof-workload=sqlite*", "--armprof-gate-on=statements").expect(0)
+
+    assert run.benchmarks["sqlite_sum[1000] (statements)"]["new"] == 1
+    assert run.benchmarks["sqlite_sum[1000]"]["tree"][0]["children"][0]["name"] == "select"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_python_examples_run_and_its_links_lead_somewhere(project, page):
+    text = page.read_text("utf-8")
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
+        assert (page.parent / link).exists(), link
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    for number, block in enumerate(blocks):
+        project.write(f"test_{number}.py", block)
+    project.pytest().expect(0 if blocks else 5)
+
+
+def test_the_reference_has_every_option_and_nothing_names_one_that_does_not_exist(project):
+    declared = {*re.findall(r"^  (--armprof[\w-]*)", project.pytest("--help").output, re.MULTILINE)}
+    assert len(declared) > len(options.REPORTS)
+    assert declared == {
+        *re.findall(r"--armprof[\w-]*", (ROOT / "docs/reference.md").read_text("utf-8"))
+    }
+    for file in (*PAGES, *ROOT.glob("examples/ci/*")):
+        assert {*re.findall(r"--armprof[\w-]*", file.read_text("utf-8"))} <= declared, file
+
+
+def test_the_bisect_recipe_finds_the_guilty_commit(project):
+    commits = [project.sleeping(nap).commit() for nap in (FAST, FAST, SLOW, SLOW)]
+    recipe = re.findall(
+        r"^git (bisect .*)$", (ROOT / "docs/use.md").read_text("utf-8"), re.MULTILINE
+    )
+    python = f"{shlex.quote(project.python)} -m pytest"
+    for line in recipe[:-1]:
+        line = (
+            line.replace("v1.0", commits[0]).replace("pytest", python).replace("test_parse", "work")
+        )
+        printed = project.git(*shlex.split(line))
+    assert f"{commits[2]} is the first bad commit" in printed
