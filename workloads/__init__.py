@@ -1,1 +1,4 @@
-"""The workloads that come with pytest-armprof: CPU kernels and a speech pipeline."""
+"""The workloads that come with pytest-armprof: CPU kernels and a speech pipeline.
+
+PYTEST_DONT_REWRITE: a program may import this package before pytest does.
+"""

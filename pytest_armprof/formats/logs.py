@@ -17,6 +17,8 @@ _PREFIXES = re.compile(
 
 def clean(text: str) -> tuple[str, list[str]]:
     """The bare text, with its lines where they were, and a note on anything that was dropped."""
+    # What an editor or a web page makes of a pasted log's spaces and hyphens.
+    text = text.replace("\u00a0", " ").replace(" \u2013 ", " - ").replace(" \u2014 ", " - ")
     text, stray = _STRAY.subn("", _ESCAPES.sub("", text))
     notes = [f"Ignored {plural(stray, 'stray byte')}."] if stray else []
     return _PREFIXES.sub("", text), notes

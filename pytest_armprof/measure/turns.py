@@ -21,7 +21,7 @@ _TURN = 2.5e6
 # A turn shorter than the interpreter's switch interval would end before a busy thread got in.
 _TURN_BESIDE_BUSY_THREADS = 25e6
 # How many turns to start with, by how long one takes.
-_TURNS = ((12e6, 20), (2e8, 10), (1e9, 4), (float("inf"), 2))
+_TURNS = ((12e6, 20), (2e8, 10), (1e9, 4), (5e9, 2), (float("inf"), 1))
 _SLOW = 2e8
 # Turns are added while the median is less certain than this part of the threshold.
 _WANTED_ERROR = 0.3
@@ -45,6 +45,10 @@ class Pace:
     # Whether BLAS and OpenMP are held to one thread, because they were short of cores.
     one_thread: bool = False
     threads_are_pinned: bool = False
+
+    @property
+    def turns(self) -> int:
+        return next(count for longest, count in _TURNS if self.turn_time <= longest)
 
     @property
     def is_slow(self) -> bool:
@@ -103,10 +107,10 @@ class Turns:
         pace = self._pace
         watchful = len(self._stations) == 2 and not (pace.one_thread or pace.threads_are_pinned)
         before = [station.thread_times() for station in self._stations] if watchful else []
-        block = next(count for longest, count in _TURNS if pace.turn_time <= longest)
+        block = pace.turns
         while True:
             # Each side goes first equally often, in an order that no periodic noise can follow.
-            for backwards in self._rng.sample([False, True] * (block // 2), block):
+            for backwards in self._rng.sample([False, True] * ((block + 1) // 2), block):
                 turns = self._round(pace.iterations, backwards=backwards)
                 for sample, turn in zip(self._samples, turns, strict=True):
                     sample.iterations = pace.iterations
@@ -167,10 +171,9 @@ def function_passes(
 ) -> list[list[tuple[FunctionTime, ...]]]:
     """Alternating passes under the function profiler, for each station."""
     passes: list[list[tuple[FunctionTime, ...]]] = [[] for _ in stations]
-    count = next(count for longest, count in _TURNS if pace.turn_time <= longest) // 2
     for station in stations:
         station.settle(pace.one_thread)
-    for _ in range(count):
+    for _ in range((pace.turns + 1) // 2):
         for station, root, taken in zip(stations, roots, passes, strict=True):
             taken.append(station.functions(pace.iterations, root))
     return passes

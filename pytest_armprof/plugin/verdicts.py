@@ -136,7 +136,7 @@ def _labelled(outcome: Outcome, profiler: FixtureProfiler) -> Outcome:
     def labelled(benchmark: Benchmark) -> Benchmark:
         timed = profiler._real_time and benchmark.metric == TIME and benchmark.id == benchmark.test
         factor = (benchmark.new or 0) / 1e9 / (profiler._real_time or 1)
-        extra = {"real_time_factor": factor} if timed and factor else {}
+        extra = {"real_time_factor": float(f"{factor:.3g}")} if timed and factor else {}
         return replace(benchmark, group=group, info=benchmark.info | info | extra)
 
     return replace(outcome, benchmarks=tuple(map(labelled, outcome.benchmarks)))

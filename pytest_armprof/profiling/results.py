@@ -8,8 +8,6 @@ from typing import Any
 from pytest_armprof.model import Profile, Stats, walk
 from pytest_armprof.units import quantity
 
-_RATE_UNITS = {"ops": "ops", "bytes_read": "B read", "bytes_written": "B written"}
-
 
 class Results(Mapping[str, Stats]):
     """Statistics by path, such as ``results["decode/header"]``. ``str()`` gives a table."""
@@ -69,7 +67,10 @@ def readings(stats: Stats) -> list[str]:
     words = []
     for name, rate in stats.rates.items():
         work, span = name.split("_per_")
-        words.append(quantity(rate, f"{_RATE_UNITS[work]}/{'s' if span == 'second' else span}"))
+        unit, _, direction = work.partition("_")
+        words.append(
+            f"{quantity(rate, unit)}/{'s' if span == 'second' else span} {direction}".strip()
+        )
     return words + [f"{name} {quantity(c.value, c.unit)}" for name, c in stats.counters.items()]
 
 

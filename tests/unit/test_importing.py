@@ -108,8 +108,9 @@ def test_the_real_serial_log_keeps_both_blocks(samples):
         lambda text: re.sub("(?m)^", "[2024-05-01 12:00:01.250] ", text),
         lambda text: re.sub("(?m)^", "2024-05-01T12:00:01.2500000Z ", text),
         lambda text: re.sub("(?m)^", "[   12.345678] ", text),
+        lambda text: text.replace(" - ", " \u2013 ").replace(" ", "\u00a0"),
     ],
-    ids="powershell no-bom bom stray colour quoted minicom actions kernel".split(),
+    ids="powershell no-bom bom stray colour quoted minicom actions kernel pasted".split(),
 )
 def test_a_log_as_people_save_it_reads_the_same(kind, mangle):
     assert read(mangle(LOGS[kind])).benchmarks == read(LOGS[kind]).benchmarks

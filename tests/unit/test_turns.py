@@ -1,0 +1,60 @@
+"""Taking turns, with stations whose times are invented."""
+
+import random
+
+import pytest
+
+from pytest_armprof.measure.crowding import ThreadTimes
+from pytest_armprof.measure.samples import pair_of
+from pytest_armprof.measure.turns import Pace, Turns
+from pytest_armprof.model import Profile
+from pytest_armprof.profiling.subjects import WHOLE, Turn
+
+
+class Station:
+    def __init__(self, call, order, crowded=False):
+        self.call, self.order, self.crowded, self.elapsed = call, order, crowded, 0
+
+    def settle(self, one_thread):
+        self.crowded &= not one_thread
+
+    def thread_times(self):
+        return ThreadTimes(self.elapsed, self.elapsed * self.crowded)
+
+    def turn(self, iterations, core):
+        call = self.call * (30 if self.crowded else 1)
+        self.order.append(self)
+        self.elapsed += call * iterations
+        return Turn({WHOLE: call}, call * iterations)
+
+    def probe(self):
+        return {"loop": 1}
+
+    def inspect(self, *_):
+        return Profile()
+
+
+def sample(call, crowded=(False, False), **settings):
+    order, pace = [], Pace(0.05, call, False, True, **settings)
+    stations = [Station(call * f, order, c) for f, c in zip((1, 2), crowded, strict=True)]
+    return Turns(stations, pace, random.Random(1)).sample(None), pace, [*map(stations.index, order)]
+
+
+@pytest.mark.parametrize(("call", "turns"), [(100, 20), (5e7, 10), (2e9, 2), (1e11, 1)])
+def test_slow_calls_get_fewer_turns(call, turns):
+    (old, new), _, _ = sample(call)
+    assert (len(old.turns), len(new.turns), old.iterations) == (turns, turns, new.iterations)
+    assert pair_of(old, new, WHOLE).typical == pytest.approx(0.693, abs=0.001)
+
+
+def test_each_side_goes_first_equally_often_in_no_fixed_order():
+    firsts = sample(100)[2][-40::2]
+    assert sum(firsts) == 10
+    assert firsts not in ([0, 1] * 10, [1, 0] * 10, sorted(firsts))
+
+
+def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
+    (_, new), pace, _ = sample(1e5, (True, True))
+    assert (pace.one_thread, new.value(WHOLE)) == (True, 2e5)
+    assert not sample(1e5, (False, True))[1].one_thread
+    assert not sample(1e5, (True, True), threads_are_pinned=True)[1].one_thread
