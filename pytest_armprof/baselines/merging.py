@@ -21,7 +21,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         for benchmark in report.benchmarks:
             benchmark = replace(benchmark, id=benchmark.id + where)
             if earlier := merged.get(benchmark.id):
-                notes[f"Several shards measured {benchmark.id}; the worst verdict was kept."] = None
+                notes[f"Several shards measured {benchmark.id}; the worst was kept."] = None
                 benchmark = min(earlier, benchmark, key=_badness)
             merged[benchmark.id] = benchmark
     commits = {report.commit for report in reports}
@@ -39,8 +39,8 @@ def merge_reports(reports: Sequence[Report]) -> Report:
     )
 
 
-def _badness(benchmark: Benchmark) -> tuple[bool, int]:
-    return not benchmark.failed, VERDICT_ORDER.index(benchmark.verdict)
+def _badness(benchmark: Benchmark) -> tuple[bool, int, float]:
+    return not benchmark.failed, VERDICT_ORDER.index(benchmark.verdict), -(benchmark.new or 0)
 
 
 def merge_baselines(folders: Sequence[Path], into: Path) -> int:

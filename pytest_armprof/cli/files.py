@@ -42,6 +42,8 @@ def compare(given: Namespace) -> int:
     """Gate one set of measurements against another, with no pytest run."""
     threshold = parse_threshold(given.threshold)
     outputs = {kind: path for kind in RENDERERS if (path := getattr(given, kind))}
+    if len({*outputs.values()}) < len(outputs):
+        raise ArmprofError("two reports were given the same file; give each its own")
     for path in outputs.values():
         _check_output(path, given.old, given.new)
     # A file says which machine it is from, and so which of a folder's baselines to take.
@@ -116,6 +118,8 @@ def export(given: Namespace) -> int:
     found = sources.load(given.file, [this_machine().name])
     is_csv = given.output is not None and given.output.suffix.lower() == ".csv"
     writer = EXPORTS.get(given.format or ("csv" if is_csv else "armnn"))
+    if writer and not found.benchmarks:
+        raise ArmprofError(f"{given.file} has no timings; only --format=armnn holds details alone")
     _emit(given.output, writer(found) if writer else armnn_export.dumps(found, given.details))
     _announce(found.notes if found.source else ())
     return 0
@@ -150,6 +154,7 @@ def merge(given: Namespace) -> int:
     reports = [sources.load(path) for path in given.inputs if path not in folders]
     if folders:
         raise ArmprofError("give reports or baseline folders, not both; merge each kind by itself")
+    _check_output(given.output, *given.inputs)
     merged = merging.merge_reports(reports)
     write_text(given.output, native.dumps(merged))
     print(printable(f"Wrote {given.output}: {tally(merged.benchmarks)}"))
@@ -166,7 +171,9 @@ def history(given: Namespace) -> int:
     if len(folders) > 1:
         raise ArmprofError(f"{' and '.join(folders)} are both folders; give one")
     patterns = [word for word in given.words if word not in folders]
-    series = _history(Path(folders[0] if folders else ".armprof"), patterns)
+    folder = Path(folders[0] if folders else ".armprof")
+    _check_output(given.html, *folder.rglob("*.[jJ][sS][oO][nN]"))
+    series = _history(folder, patterns)
     if given.html:
         write_text(given.html, html.render(Report(()), series, threshold))
     print("\n".join(printable(line) for line, _ in history_text.lines(series, threshold)))

@@ -79,6 +79,9 @@ def write_all(files: Mapping[Path, str], staging: Path | None = None) -> None:
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
     """Fail now, not after minutes of measuring, if ``path`` cannot be written."""
+    # As when --armprof-json is taken for a flag, and swallows the test file after it.
+    if not folder and path.suffix.lower() in (".py", ".toml", ".ini", ".cfg"):
+        raise ArmprofError(f"{path} is named like source code; give the report a name of its own")
     try:
         if path.exists() and not folder:
             # Opening to append changes nothing, and refuses a folder or a read-only file.

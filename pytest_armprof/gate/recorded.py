@@ -44,4 +44,8 @@ def _directly(old: Measurement, new: Measurement, threshold: float, because: str
     elif ratio < 1 / (1 + threshold):
         verdict = "improved"
     note = f"{because}, the threshold was applied directly."
+    if old.value and not new.value:
+        verdict, note = "inconclusive", "It now reads 0; check that its counter is running."
+    elif new.value and not old.value:
+        note = "It read 0 before, which was taken as 1."
     return Decision(verdict, "direct", ratio, None, threshold, (note,))

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from functools import cache, partial
+from io import FileIO
 from pathlib import Path
 
 from pytest_armprof.profiling import clock
@@ -126,7 +127,7 @@ def stop_tracers() -> None:
 
 def current_core() -> int | None:
     try:
-        with open("/proc/thread-self/stat", "rb") as stat:
+        with FileIO("/proc/thread-self/stat") as stat:  # Tests patch open.
             return int(stat.read().rpartition(b")")[2].split()[36])
     except OSError:
         return None

@@ -56,6 +56,8 @@ class Evidence:
     old: OldCode | None = None
     # The test's id in the old code, which differs if it was renamed.
     old_id: str = ""
+    # The key there of the first unnamed call, which differs if one before it was removed.
+    old_first_call: str = FIRST_CALL
     why_not_paired: str | None = None
     units: dict[str, Unit] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
@@ -66,6 +68,8 @@ class Evidence:
     seconds: float = 0.0
     one_at_a_time: bool = False
     error: str | None = None
+    # Why the test failed in a worker after it had been measured, if it did.
+    worker_failure: str = ""
     # The worker died or hung, and so would the ordinary run.
     fatal: bool = False
     _paired: dict[Target, Decision] = field(default_factory=dict)
@@ -101,9 +105,24 @@ class Evidence:
     def note(self, text: str) -> None:
         self.notes[text] = None
 
+    def follow_first_call(self, old_calls: dict[str, str]) -> bool:
+        """Whether the first call has just proved to be a later one of the old test's."""
+        first = self.units.get(FIRST_CALL)
+        if not first or self.old_first_call or first.name in self.units:
+            return False
+        if first.name in old_calls and old_calls.get(FIRST_CALL) != first.name:
+            self.old_first_call = first.name
+        return bool(self.old_first_call)
+
     def add(self, unit: Unit, new: Sample, old: Sample | None) -> None:
         unit.samples.append(new)
         if old and self.old:
+            before, after = {*_outermost(old)}, {*_outermost(new)}
+            if len(gone := before - after) == len(added := after - before) == 1:
+                self.note(f"The scope or kernel {min(added)!r} was matched with {min(gone)!r}.")
+                old = old.renamed(min(gone), min(added))
+            elif gone:
+                self.note(f"No longer there, so not compared: {', '.join(sorted(gone)[:5])}.")
             unit.pairs.append((old, new))
         if len(unit.samples) == 1:
             unit.targets = list(self._targets(unit, new))
@@ -152,7 +171,7 @@ class Evidence:
         self, unit: Unit, target: Target, *, strictly: bool = False
     ) -> Decision | None:
         recorded, by_pairs = self.recorded(target), self.paired_decision(target)
-        if unit.pace.one_thread:
+        if unit.pace.one_thread or (unit.key == FIRST_CALL and self.old_first_call):
             return None
         # The ref may hold slowdowns that were accepted since the baseline was stored.
         if recorded is None or (by_pairs and self.settings.against):
@@ -171,7 +190,7 @@ class Evidence:
         taken = len(unit.samples)
         if not unit.targets or self.rounds >= _MOST_PROCESSES:
             return not taken
-        if taken < _FEWEST_PROCESSES:
+        if taken < _FEWEST_PROCESSES or 0 < len(unit.pairs) < paired.SCREENING_PAIRS:
             return True
         in_time = self.seconds * (1 + 1 / self.rounds) < self.settings.max_time * len(
             self.targets()

@@ -30,6 +30,7 @@ class Invocation:
     # Added after the user's arguments, to switch off or pin what their plugins would do.
     overrides: tuple[str, ...] = ()
     threads: int | None = None
+    has_cache: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def prepare(side: Side, invocation: Invocation, project: Project, home: Path, se
     extra = [*invocation.overrides, f"--rootdir={rootdir}", f"--basetemp={home / 'base'}"]
     if invocation.ini_file and moved(invocation.ini_file).is_file():
         extra += ["-c", str(moved(invocation.ini_file))]
-    if side.files is not None:
+    if side.files is not None and invocation.has_cache:
         extra += ["-o", f"cache_dir={home / 'cache'}"]
     given = [_moved_argument(word, invocation.folder, mover) for word in invocation.arguments]
     end = given.index("--") if "--" in given else len(given)
@@ -85,7 +86,7 @@ def prepare(side: Side, invocation: Invocation, project: Project, home: Path, se
     job = Job(
         arguments=(*given[:end], *extra, *given[end:]),
         search_path=tuple(mover.search_path(inherited)),
-        files=side.files and tuple(str(rootdir / file) for file in side.files),
+        files=side.files and tuple(str(moved(project.rootdir / file)) for file in side.files),
         name=side.name,
         seed=seed,
     )
@@ -113,6 +114,8 @@ def _environment(
     side: Side, home: Path, mover: Redirect, seed: int, threads: int | None
 ) -> dict[str, str]:
     environment = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_FOR_WORKERS)}
+    # Such as GITHUB_WORKSPACE, from which a test may build the path of a script to run.
+    environment |= {k: mover.counterpart(v) for k, v in environment.items() if k != "HOME"}
     for name in ("PATH", "PYTHONPATH"):
         entries = [entry for entry in environment.get(name, "").split(os.pathsep) if entry]
         first = [str(home / "site")] if name == "PYTHONPATH" else []

@@ -11,6 +11,9 @@ from pytest_armprof.formats.codec import encode
 # Anything else on the pipe was printed before the worker could move its output away.
 PREFIX = b"\x1earmprof "
 
+# Out of reach of the tests that patch the json module.
+_dumps, _loads = json.JSONEncoder().encode, json.JSONDecoder().decode
+
 # The key of a test's first unnamed call, and of a test that is repeated whole.
 FIRST_CALL = ""
 WHOLE_TEST = "(test)"
@@ -77,12 +80,12 @@ class Finished:
 
 
 def pack(kind: str, value: object) -> bytes:
-    return PREFIX + json.dumps([kind, encode(value)]).encode() + b"\n"
+    return PREFIX + _dumps([kind, encode(value)]).encode() + b"\n"
 
 
 def unpack(line: bytes) -> tuple[str, Any] | None:
     _, found, text = line.partition(PREFIX)
     try:
-        return tuple(json.loads(text)) if found else None
+        return tuple(_loads(text.decode())) if found else None
     except ValueError:
         return None

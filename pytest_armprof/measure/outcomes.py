@@ -48,6 +48,7 @@ class Outcome:
     environment: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     fatal: bool = False
+    worker_failure: str = ""
 
 
 def timestamp() -> str:
@@ -55,7 +56,7 @@ def timestamp() -> str:
 
 
 def outcome_of(evidence: Evidence, code: Code | None) -> Outcome:
-    error = evidence.error or _unmatched_gate(evidence)
+    error = evidence.error or _unrepeatable(evidence) or _unmatched_gate(evidence)
     if error:
         return Outcome(error=error, fatal=evidence.fatal)
     targets = evidence.targets()
@@ -76,7 +77,21 @@ def outcome_of(evidence: Evidence, code: Code | None) -> Outcome:
         baseline=baseline,
         timeline=tuple(span for unit in units for span in unit.samples[-1].profile.timeline),
         environment=evidence.environment,
+        worker_failure=evidence.worker_failure,
     )
+
+
+def _unrepeatable(evidence: Evidence) -> str | None:
+    for unit in evidence.units.values():
+        seen_once = (
+            len(evidence.processes(unit, t)) == 1 < len(unit.samples) for t in unit.targets
+        )
+        if not unit.targets or any(seen_once):
+            return (
+                "its scopes differ from one run to the next; give them fixed names, and do not put "
+                "them inside anything that is cached"
+            )
+    return None
 
 
 def _unmatched_gate(evidence: Evidence) -> str | None:

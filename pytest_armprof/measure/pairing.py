@@ -10,7 +10,7 @@ from typing import Self
 from pytest_armprof.measure import attribution
 from pytest_armprof.measure.evidence import Evidence, Unit
 from pytest_armprof.measure.launch import Invocation, Side, prepare
-from pytest_armprof.measure.messages import Finished, Waiting
+from pytest_armprof.measure.messages import FIRST_CALL, Finished, Waiting
 from pytest_armprof.measure.processes import Scratch, available_memory
 from pytest_armprof.measure.project import Project
 from pytest_armprof.measure.provenance import Provenance
@@ -21,6 +21,14 @@ from pytest_armprof.measure.workers import TestEndedError, Worker, WorkerError
 
 Event = Waiting | Finished
 Visit = Callable[[Unit, list[Worker]], None]
+
+_REPEATED = (
+    "\n  That was when it was repeated. If it changes its input, give each call its own with "
+    "profiler.run(..., setup=...)"
+)
+_SKIPPED = (
+    "\n  Workers pose as pytest-xdist's. If it must skip there, mark it armprof(in_process=True)"
+)
 
 
 class Launcher:
@@ -58,6 +66,8 @@ class ProcessPair:
         self._workers: dict[str, Worker] = {}
         self._start_failures: dict[str, WorkerError] = {}
         self._old_event: Event | None = None
+        # The name of each call that the old side has reached in this test, by its key.
+        self._old_calls: dict[str, str] = {}
         self.old_tests: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
@@ -74,6 +84,7 @@ class ProcessPair:
     def sample(self, evidence: Evidence, current_ids: set[str]) -> None:
         """Add one sample, or one pair of them, to each unit of the test that wants it."""
         taken: list[tuple[Unit, Sample, Sample | None]] = []
+        self._old_calls = {}
 
         def take(unit: Unit, workers: list[Worker]) -> None:
             *old, new = self._take(unit, workers)
@@ -82,8 +93,9 @@ class ProcessPair:
         self._guarded(evidence, lambda: self._walk(evidence, current_ids, evidence.wants, take))
         if evidence.one_at_a_time and evidence.old and not evidence.error:
             self._guarded(evidence, lambda: self._old_side_alone(evidence, current_ids, taken))
+        mismatched = evidence.follow_first_call(self._old_calls)
         for unit, new, old in taken:
-            evidence.add(unit, new, old)
+            evidence.add(unit, new, None if mismatched and unit.key == FIRST_CALL else old)
 
     def attribute(self, evidence: Evidence, current_ids: set[str], units: list[Unit]) -> None:
         """Find the functions that made these units slower. Failing to changes no verdict."""
@@ -121,7 +133,7 @@ class ProcessPair:
                 evidence.stop_pairing(f"the old code no longer runs: {error}")
                 evidence.rounds -= 1
             else:
-                evidence.error = str(error)
+                evidence.error = str(error) + _REPEATED * isinstance(error, TestEndedError)
                 evidence.fatal = (
                     isinstance(error, WorkerError) and "new" not in self._start_failures
                 )
@@ -156,9 +168,11 @@ class ProcessPair:
         self._finish_old(evidence)
         self._provenance.note_new_side(event.files, new.loaded)
         evidence.environment, evidence.imported = event.environment, new.loaded.project_files
+        evidence.worker_failure = event.reason
         # An assertion after the last measurement is for the ordinary run to judge.
         if event.outcome != "passed" and (not reached or evidence.units.keys() - reached):
             evidence.error = f"in a worker the test {event.outcome}: {event.reason}"
+            evidence.error += _SKIPPED * (event.outcome == "skipped")
         elif new.loaded.problem and evidence.old:
             evidence.stop_pairing(new.loaded.problem)
         if event.left_busy_threads:
@@ -191,13 +205,13 @@ class ProcessPair:
         """The old worker, waiting at the same measurement; None if it has none such."""
         if evidence.old is None:
             return None
-        old = self._worker("old")
+        old, key = self._worker("old"), key or evidence.old_first_call
         if not isinstance(self._old_event, Waiting):
             if not self._find_old_test(evidence, old, current_ids):
                 return None
-            self._old_event = old.run(evidence.old_id)
+            self._old_event = self._noted(old.run(evidence.old_id))
         while isinstance(self._old_event, Waiting) and self._old_event.key != key:
-            self._old_event = old.proceed()
+            self._old_event = self._noted(old.proceed())
         if isinstance(self._old_event, Waiting):
             return old
         if self._old_event.outcome == "failed":
@@ -207,6 +221,11 @@ class ProcessPair:
             )
         self._finish_old(evidence)
         return None
+
+    def _noted(self, event: Event) -> Event:
+        if isinstance(event, Waiting):
+            self._old_calls[event.key] = event.name
+        return event
 
     def _find_old_test(self, evidence: Evidence, old: Worker, current_ids: set[str]) -> bool:
         test = evidence.test
@@ -235,7 +254,7 @@ class ProcessPair:
             return
         old = self._workers["old"]
         while isinstance(event, Waiting):
-            event = old.proceed()
+            event = self._noted(old.proceed())
         self._provenance.note_old_side(event.files, self._tree, old.loaded)
         evidence.old_environment = event.environment
         problem = old.loaded.problem

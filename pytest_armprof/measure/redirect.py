@@ -56,6 +56,11 @@ class Redirect:
             return self.tree + real[len(self.root) :]
         return None
 
+    def counterpart(self, word: str) -> str:
+        """The other tree's file or folder if the word is an absolute path to one of ours."""
+        moved = self.moved(word) if os.path.isabs(word) and os.path.exists(word) else None
+        return moved if moved and os.path.exists(moved) else word
+
     def search_path(self, entries: Sequence[str]) -> list[str]:
         """The entries moved. An installed copy stays behind its source, for its built files."""
         result = []
@@ -109,7 +114,7 @@ class Redirect:
         return None
 
 
-def _keep_children_redirected(folder: str) -> None:
+def _keep_children_redirected(folder: str, redirect: Redirect) -> None:
     """Put this folder back on a child's PYTHONPATH, and report a child that will ignore it."""
     import re
     import subprocess
@@ -122,6 +127,9 @@ def _keep_children_redirected(folder: str) -> None:
         entries = [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
         if entries[:1] != [folder]:
             options["env"] = environment | {"PYTHONPATH": os.pathsep.join([folder, *entries])}
+        if isinstance(args, list | tuple):
+            words = (os.fspath(word) if isinstance(word, os.PathLike) else word for word in args)
+            args = [redirect.counterpart(w) if isinstance(w, str) else w for w in words]
         command = " ".join(map(str, args)) if isinstance(args, list | tuple) else str(args)
         if isolated.search(command):
             with open(os.path.join(folder, ESCAPES_FILE), "a", encoding="utf-8") as escapes:
@@ -142,7 +150,7 @@ def install(folder: str) -> Redirect:
         redirect = Redirect(json.load(file))
     sys.path[:] = redirect.search_path(sys.path)
     sys.meta_path.insert(0, redirect)
-    _keep_children_redirected(folder)
+    _keep_children_redirected(folder, redirect)
     _run_the_sitecustomize_that_this_hides(folder)
     return redirect
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from statistics import fmean, median
+from typing import TypeVar
 
 from pytest_armprof.gate.paired import Pair, pair_from
 from pytest_armprof.gate.statistics import relative_spread
 from pytest_armprof.model import TIME, Counter, Measurement, Profile, Stats, walk
 from pytest_armprof.profiling.instruments import Busy
 from pytest_armprof.profiling.subjects import WHOLE, Turn
+
+Value = TypeVar("Value")
 
 _MOST_PARTS = 150
 
@@ -44,6 +47,22 @@ class Sample:
             self.counters[metric] = counter
             value = counter.value if counter.peak else counter.value / iterations
             self.readings.setdefault(metric, {}).setdefault(path, []).append(value)
+
+    def renamed(self, old: str, new: str) -> Sample:
+        """This sample with a top-level scope, and so everything under it, called something else."""
+
+        def moved(by_path: dict[str, Value]) -> dict[str, Value]:
+            return {
+                new + path[len(old) :] if f"{path}/".startswith(f"{old}/") else path: value
+                for path, value in by_path.items()
+            }
+
+        return replace(
+            self,
+            turns=[replace(turn, times=moved(turn.times)) for turn in self.turns],
+            cpu_shares=moved(self.cpu_shares),
+            readings={metric: moved(paths) for metric, paths in self.readings.items()},
+        )
 
     def paths(self, metric: str = TIME) -> list[str]:
         timed = [path for turn in self.turns for path in turn.times] if metric == TIME else []

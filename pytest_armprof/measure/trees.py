@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import stat
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from pytest_armprof.measure import snapshots
 from pytest_armprof.measure.digests import Digester, source_text
+from pytest_armprof.measure.extras import Extras, link
 from pytest_armprof.measure.git import Repository
 from pytest_armprof.measure.processes import ProcessTree, Scratch
 from pytest_armprof.measure.project import Project
@@ -85,7 +85,7 @@ def lay_out(files: Iterable[File], label: str, project: Project, scratch: Scratc
         leaves = not _stays_inside(
             os.path.normpath(os.path.join(os.path.dirname(name), target)).replace(os.sep, "/")
         )
-        _link(tree, name, (project.root / name).parent / target if leaves else Path(target))
+        link(tree.root, name, (project.root / name).parent / target if leaves else Path(target))
         tree.files.add(name)
     return tree
 
@@ -119,18 +119,19 @@ def files_of_folder(source: Project, prefix: str = "") -> Iterator[File]:
 
 
 def make_ready(tree: Tree, project: Project, scratch: Scratch, build: str | None) -> None:
-    """Build the tree, then link into it the data that only the working tree has."""
+    """Build the tree, then give it the data that only the working tree has."""
     if not tree.ready:
         tree.ready = True
         # Before any links exist, or the build could write through them into the working tree.
         if build:
             tree.problem = _build(tree, project, scratch, build)
+        extras = Extras(tree.root)
         for name, path in tree.own_extras.items():
-            _link(tree, name, path)
+            extras.add(name, path)
         data = [name for name in project.untracked if not name.endswith(".py")]
         for name in (*tree.left_out, *project.ignored, *data):
             if (project.root / name).exists():
-                _link(tree, name, project.root / name)
+                extras.add(name, project.root / name)
     if tree.problem:
         raise NoPairingError(tree.problem)
 
@@ -156,19 +157,3 @@ def _build(tree: Tree, project: Project, scratch: Scratch, command: str) -> str 
 def _stays_inside(name: str) -> bool:
     parts = PurePosixPath(name).parts + (PureWindowsPath(name).parts if os.name == "nt" else ())
     return not (name.startswith("/") or PureWindowsPath(name).drive or ".." in parts)
-
-
-def _link(tree: Tree, name: str, target: Path) -> None:
-    path = tree.root / name
-    if os.path.lexists(path) or not path.parent.resolve().is_relative_to(tree.root):
-        return
-    source = path.parent / target
-    with contextlib.suppress(FileExistsError, NotADirectoryError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            path.symlink_to(target, source.is_dir())
-        except OSError:  # Windows allows links only in developer mode.
-            if source.is_file():
-                shutil.copy2(source, path)
-            elif source.is_dir() and not (source / "pyvenv.cfg").exists():
-                shutil.copytree(source, path)

@@ -90,6 +90,17 @@ class Compatibility:
             if getattr(plugin, "__name__", "") == "pytest_benchmark.plugin":
                 manager.unregister(plugin)
 
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.option.armprof_only |= getattr(config.option, "benchmark_only", False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        for item in items if getattr(config.option, "benchmark_skip", False) else ():
+            if "benchmark" in getattr(item, "fixturenames", ()):
+                item.add_marker(pytest.mark.skip("--benchmark-skip"))
+
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Iterator[None]:
         """To pytest-codspeed, the marker alone makes the test function the benchmark."""

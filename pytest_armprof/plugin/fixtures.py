@@ -136,7 +136,7 @@ def explaining_misuse(item: pytest.Item) -> Iterator[None]:
     if profiler and not problem and (names := profiler._unstopped()):
         problem = f"{names[0]!r} was started but never stopped, so it has no time; call stop()"
     if problem:
-        pytest.fail(printable(problem), pytrace=False)
+        raise pytest.fail.Exception(printable(problem), pytrace=False) from None
 
 
 @contextmanager

@@ -51,6 +51,11 @@ class Measuring:
         self.collection = Collection()
         self.outcomes: dict[str, Outcome] = {}
         self.notes: list[str] = []
+        saving = "benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare"
+        if any(getattr(config.option, name, None) for name in saving):
+            self.notes.append(
+                "pytest-benchmark saves and compares nothing here; use --armprof-json."
+            )
         self.ran = False
         self.store.load()
         if self.settings.mode == "update" and self._xdist_input is None:
@@ -167,6 +172,5 @@ class Measuring:
             overrides += ["-o", "faulthandler_timeout=0"]
         arguments = tuple(map(os.fspath, config.invocation_params.args))
         folder = config.invocation_params.dir
-        return Invocation(
-            arguments, folder, config.inipath, tuple(overrides), self.settings.threads
-        )
+        threads, has_cache = self.settings.threads, config.pluginmanager.has_plugin("cacheprovider")
+        return Invocation(arguments, folder, config.inipath, tuple(overrides), threads, has_cache)

@@ -97,6 +97,8 @@ class Reporting:
             "compared": "Record a baseline with pytest --armprof-update, or see the notes above.",
             "measured": "Select a test that uses the profiler fixture, or add --armprof-workload.",
         }
+        if self._settings.against or any(b.verdict != "new" for b in report.benchmarks):
+            advice["compared"] = "The lines above say why."
         ending = ", so this run fails" if fails else ""
         self._closing.append(
             (f"Nothing was {what}{ending}. {advice[what]}", "red" if fails else "yellow")

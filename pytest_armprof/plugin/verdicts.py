@@ -99,10 +99,11 @@ class Verdicts:
             return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
         if outcome.error:
             return _unmeasured(item, outcome.error)
-        if missed := [key for key in profiler._keys if key not in outcome.calls]:
-            return _unmeasured(
-                item, f"no worker reached the call {missed[0]!r}; a step before it fails there"
-            )
+        if any(key not in outcome.calls for key in profiler._keys):
+            reason = "one of its calls raises; measure a function that catches the exception"
+            if outcome.worker_failure:
+                reason = f"once its calls are repeated it fails early: {outcome.worker_failure}"
+            return _unmeasured(item, reason)
         gating = measuring.settings.mode == "gate"
         if gating and not outcome.benchmarks and measuring.store.find(test, measuring.machine):
             return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")

@@ -35,7 +35,9 @@ if TYPE_CHECKING:
 _SWITCHED_OFF: dict[str, object] = {
     **dict.fromkeys(["xmlpath", "htmlpath", "report_log", "pastebin", "allure_report_dir"]),
     **dict.fromkeys(["usepdb", "trace", "distload", "looponfail", "json_report", "forked"], False),
-    **dict.fromkeys(["codspeed", "memray", "profile", "profile_svg", "testmon"], False),
+    **dict.fromkeys(
+        ["codspeed", "memray", "profile", "profile_svg", "testmon", "benchmark_only"], False
+    ),
     **dict.fromkeys(["benchmark_json", "benchmark_save", "benchmark_autosave", "debug"]),
     "numprocesses": 0,
     "dist": "no",

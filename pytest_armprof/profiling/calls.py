@@ -130,9 +130,11 @@ def calibrate(elapsed: Callable[[int], float], target: float) -> tuple[int, floa
 
 
 def refuse_lazy(result: object, name: str) -> None:
-    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+    is_generator = inspect.isgenerator(result) or inspect.isasyncgen(result)
+    if is_generator or type(result) in (map, filter, zip) or type(result).__module__ == "itertools":
+        kind = "generator" if is_generator else "lazy iterator"
         raise ArmprofError(
-            f"{name} returned a generator, so only its creation would be timed; "
+            f"{name} returned a {kind}, so only its creation would be timed; "
             f"measure a function that consumes it, such as lambda: list({name}(...))"
         )
 

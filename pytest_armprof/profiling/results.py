@@ -68,9 +68,8 @@ def readings(stats: Stats) -> list[str]:
     for name, rate in stats.rates.items():
         work, span = name.split("_per_")
         unit, _, direction = work.partition("_")
-        words.append(
-            f"{quantity(rate, unit)}/{'s' if span == 'second' else span} {direction}".strip()
-        )
+        per = "s" if span == "second" else span
+        words.append(f"{quantity(rate, unit)}/{per} {direction}".strip())
     return words + [f"{name} {quantity(c.value, c.unit)}" for name, c in stats.counters.items()]
 
 

@@ -35,7 +35,7 @@ BORROWED_SUITE = """
     "plugins",
     [
         [],
-        pytest.param(["-p", "benchmark"], marks=needs("pytest_benchmark")),
+        pytest.param(["-p", "benchmark", "--benchmark-only"], marks=needs("pytest_benchmark")),
         pytest.param(["-p", "codspeed"], marks=needs("pytest_codspeed")),
     ],
     ids=["neither", "pytest-benchmark", "pytest-codspeed"],

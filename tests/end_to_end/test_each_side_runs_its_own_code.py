@@ -128,3 +128,23 @@ def test_the_old_side_can_have_its_own_interpreter_to_judge_an_upgrade(project, 
     project.commit()
     run = project.against(f"--armprof-old-python={tmp_path / '1.0'}")
     run.expect(1, "work 1.0 -> 2.0", test_work="regressed paired")
+
+
+def test_paths_from_the_environment_and_ignored_folders_are_each_sides_own(project):
+    project.write(".gitignore", "out/\n")
+    project.write("out/owner", "nobody")
+    project.write("ci/pytest.ini", "[pytest]\narmprof_threshold = 50%")
+    project.write(
+        "test_work.py",
+        """
+        import os, pathlib, runpy
+        def test_work(profiler):
+            work = runpy.run_path(os.environ["WORKSPACE"] + "/script.py")["work"]
+            owner, me = pathlib.Path(__file__).with_name("out") / "owner", str(os.getpid())
+            owner.write_text(me)
+            profiler(lambda: work() and {me: 1}[owner.read_text()])
+    """,
+    )
+    slow_down(project, "script.py")
+    run = project.against("-c", "ci/pytest.ini", "test_work.py", WORKSPACE=str(project.root))
+    run.expect(1, test_work="regressed paired")

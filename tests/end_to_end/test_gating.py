@@ -191,6 +191,7 @@ def test_a_bad_baseline_stops_the_run_before_measuring_and_is_left_alone(project
         ("--armprof-threshold=0.05", "ambiguous; write 5%"),
         ("--armprof-max-time=soon", "'soon' is not a time"),
         ("--armprof-html=work.py/page.html", "cannot write"),
+        ("--armprof-markdown=test_work.py", "named like source code"),
         ("--armprof-baseline=work.py", "must be a folder"),
         ("--armprof-against=--output=x", "neither a commit nor a folder"),
         ("--armprof-against=.", "that is the current code"),
@@ -394,3 +395,60 @@ def test_every_report_is_written_in_one_run(project):
     assert "test_it::stage" in (project.root / "out/r.html").read_text(encoding="utf-8")
     events = json.loads((project.root / "t.json").read_text())["traceEvents"]
     assert len({event["tid"] for event in events if event["name"] == "Workload (window)"}) == 2
+
+
+def test_removing_an_earlier_call_or_renaming_a_scope_hides_no_slowdown(project):
+    source = """
+        import time
+        from work import work
+
+        def test_calls(profiler):
+            {}
+            profiler(work)
+
+        def test_scope(profiler):
+            with profiler.scope("{}"):
+                work()
+    """
+    project.sleeping().write("test_work.py", source.format("profiler(time.sleep, 0.02)", "old"))
+    project.commit()
+    project.sleeping(SLOW).write("test_work.py", source.format("", "new"))
+    run = project.against().expect(1, "'new' was matched with 'old'")
+    assert run.verdicts == {"test_calls": "regressed", "test_scope::new": "regressed"}
+
+
+def test_a_test_that_cannot_be_repeated_fails_with_the_reason(project):
+    project.write(
+        "test_it.py",
+        """
+        import functools, json, os, pytest
+        from pytest_armprof import scope
+
+        def test_cached(profiler, cached=functools.cache(scope("once")(dict))):
+            cached()
+
+        def test_named_by_process(profiler):
+            with scope(str(os.getpid())):
+                pass
+
+        def test_consumes(profiler):
+            profiler([1].pop)
+
+        def test_raises(profiler):
+            with pytest.raises(ValueError):
+                profiler(int, "x")
+
+        def test_lazy(profiler):
+            profiler(map, str, [1])
+
+        def test_patches(profiler, monkeypatch):
+            monkeypatch.setattr(json, "dumps", None)
+            monkeypatch.setattr("builtins.open", None)
+            profiler(dict)
+            monkeypatch.undo()
+    """,
+    )
+    run = project.gate("-p", "no:cacheprovider", "--strict-config", "-W", "error")
+    run.expect(1, "5 failed, 1 passed", "setup=", "one of its calls raises", "a lazy iterator")
+    for name in ("test_cached", "test_named_by_process"):
+        assert "scopes differ" in run.benchmarks[name]["notes"][0]

@@ -124,6 +124,7 @@ def test_the_stored_check_states_exactly_what_it_could_see():
         ([100], [105], ("ok", "direct")),
         ([100], [106], ("regressed", "direct")),
         ([0], [0], ("ok", "direct")),
+        ([100], [0], ("inconclusive", "direct")),
         ([100] * 9, [106] * 9, ("regressed", "direct")),
         ([99, 100, 101] * 3, [119, 120, 121] * 3, ("regressed", "stored")),
         ([50, 100, 200] * 3, [55, 110, 220] * 3, ("inconclusive", "stored")),

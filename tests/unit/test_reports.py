@@ -118,6 +118,7 @@ def test_merged_reports_keep_every_shard_and_the_worst_verdict(armprof, tmp_path
         1,
         "Wrote all.json: 1 regressed, 1 ok\n",
     )
+    assert "would be lost" in armprof("merge", "a", "b", "-o", "a")[1]
     assert "is 18% slower" in armprof("report", "all.json")[1]
 
 
