@@ -19,7 +19,7 @@ demo: .venv-demo/installed
 
 test: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/python $(COMPILE)
-	$(BIN)/pytest -n 3 --durations=10 $(ARGS)
+	$(BIN)/pytest -n 3 --dist=worksteal $(ARGS)
 
 lint: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import time
+import uuid
 
 import psutil
 import pytest
@@ -54,7 +55,7 @@ def test_a_worker_that_crashes_hangs_forks_or_babbles_affects_only_its_own_test(
             profiler(work)
     """,
     )
-    marker = str(project.root)
+    marker = uuid.uuid4().hex
     run = project.gate(
         "--armprof-update", "--armprof-timeout=8", "--armprof-max-time=0.1", "-s", RUN_MARKER=marker
     )
@@ -74,17 +75,20 @@ def test_an_interrupted_or_killed_run_leaves_no_process_or_file(project, tmp_pat
         f"import time\ndef work():\n    open({str(tmp_path / 'began')!r}, 'w').close()\n"
         "    time.sleep(600)",
     )
-    marker, temporary = str(project.root), tmp_path / "temporary"
+    marker, temporary = uuid.uuid4().hex, tmp_path / "temporary"
     temporary.mkdir()
     # A shell starts its background jobs with Ctrl-C ignored, and they pass that on.
     start = "import signal, pytest; signal.signal(2, signal.default_int_handler); pytest.main()"
     with project.start(
         "-c", start, "--armprof-against=HEAD", RUN_MARKER=marker, TMPDIR=str(temporary)
     ) as run:
-        eventually((tmp_path / "began").exists)
-        assert len(processes_of(marker)) == 4
-        run.send_signal(getattr(signal, name))
-        run.communicate()
+        try:
+            # The run, its two workers and their reaper.
+            eventually(lambda: (tmp_path / "began").exists() and len(processes_of(marker)) == 4)
+            run.send_signal(getattr(signal, name))
+            run.communicate(timeout=60)
+        finally:
+            run.kill()
     eventually(lambda: not processes_of(marker) and not any(temporary.iterdir()))
 
 
