@@ -162,6 +162,8 @@ class Measurement:
     unit: str = "ns"
     cpu_share: float = 0.0
     spread: float = 0.0
+    # How many cores it kept busy at once.
+    parallelism: float = 1.0
     probes: dict[str, float] = field(default_factory=dict)
     parts: dict[str, float] = field(default_factory=dict)
 

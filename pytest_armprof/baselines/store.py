@@ -143,6 +143,7 @@ def _rounded(baseline: Baseline) -> Baseline:
             value=short(measured.value),
             samples=tuple(map(short, measured.samples)),
             cpu_share=round(measured.cpu_share, 3),
+            parallelism=round(measured.parallelism, 1),
             spread=round(measured.spread, 3),
             probes={name: short(value) for name, value in sorted(measured.probes.items())},
             parts={path: short(value) for path, value in measured.parts.items()},

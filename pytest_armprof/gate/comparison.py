@@ -24,8 +24,8 @@ def measurement_of(benchmark: Benchmark) -> Measurement:
         benchmark.unit,
         benchmark.cpu_share,
         benchmark.spread,
-        benchmark.probes if value else {},
-        parts_of(benchmark),
+        probes=benchmark.probes if value else {},
+        parts=parts_of(benchmark),
     )
 
 

@@ -29,6 +29,7 @@ def combine(processes: Sequence[Measurement]) -> Measurement:
         samples=tuple(process.value for process in processes),
         cpu_share=max(process.cpu_share for process in processes),
         spread=median(process.spread for process in processes),
+        parallelism=max(process.parallelism for process in processes),
     )
 
 
@@ -46,6 +47,9 @@ def judge(
 
     def limit(new: Measurement) -> float:
         machine = max(*_probe_ratios(old, new), _LEAST_MACHINE_FACTOR)
+        if cleared:
+            # A neighbour can take all but one of its cores, which no single-threaded probe sees.
+            machine *= old.parallelism
         on_cpu = old.cpu_share * machine * (1 + threshold + cpu_noise)
         return on_cpu + (1 - old.cpu_share) * (1 + threshold + other_noise)
 

@@ -28,6 +28,7 @@ class Sample:
     iterations: int = 1
     turns: list[Turn] = field(default_factory=list)
     probes: list[dict[str, float]] = field(default_factory=list)
+    # Busy time over wall time, which is more than one where several threads work.
     cpu_shares: dict[str, float] = field(default_factory=dict)
     profile: Profile = field(default_factory=Profile)
     # Per iteration, by metric and path: one value for each separate pass.
@@ -42,7 +43,7 @@ class Sample:
             if counter is None:
                 continue
             if metric == Busy.name:
-                self.cpu_shares[path] = min(1.0, counter.value / max(node.total, 1))
+                self.cpu_shares[path] = counter.value / max(node.total, 1)
                 continue
             self.counters[metric] = counter
             value = counter.value if counter.peak else counter.value / iterations
@@ -79,7 +80,7 @@ class Sample:
         if metric != TIME or not self.is_timed(path):
             values = self.readings.get(metric, {}).get(path, [])
             return [max(value, _FLOORS.get(self.unit(metric), 1.0)) for value in values]
-        share = self.cpu_shares.get(path, 1.0) if less_queueing else 0.0
+        share = min(self.cpu_shares.get(path, 1.0), 1.0) if less_queueing else 0.0
         return [
             max(turn.times.get(path, 0), 1e-3)
             * max(1 - share * turn.queued / max(turn.elapsed, 1), 0.05)
@@ -112,7 +113,8 @@ class Sample:
             samples=(value,),
             metric=metric,
             unit=self.unit(metric),
-            cpu_share=share,
+            cpu_share=min(share, 1.0),
+            parallelism=max(share, 1.0),
             spread=relative_spread(self.series(path, metric, less_queueing=True)),
             probes={name: median(p[name] for p in self.probes) for name in self.probes[0]},
             parts=self.parts(path, metric),

@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -109,6 +110,13 @@ def timed(value, probe=1.0, cpu_share=1.0):
 )
 def test_stored_verdicts_excuse_only_time_on_a_slower_cpu(old, new, verdict):
     assert stored.judge(old, new, 0.05).verdict == verdict
+
+
+def test_after_a_paired_ok_a_threaded_benchmark_may_have_lost_its_cores():
+    threaded = replace(timed(100), parallelism=2)
+    verdicts = [stored.judge(threaded, [timed(v)], 0.05, cleared=True).verdict for v in (320, 600)]
+    assert verdicts == ["ok", "regressed"]
+    assert stored.judge(timed(100), [timed(320)], 0.05, cleared=True).verdict == "regressed"
 
 
 def test_the_stored_check_states_exactly_what_it_could_see():
