@@ -122,6 +122,8 @@ class ProcessPair:
         if workers[-1].processes.has_children:
             # Waiting for a child's work is not idle time: a slower machine stretches it too.
             samples[-1].cpu_shares = {}
+            for sample in samples:  # Nor is waiting behind one for a core a neighbour's doing.
+                sample.turns = [replace(turn, queued=0) for turn in sample.turns]
         return samples
 
     def _guarded(self, evidence: Evidence, step: Callable[[], None]) -> None:

@@ -12,11 +12,10 @@ import pytest
 
 from pytest_armprof.model import Profile, Span
 from pytest_armprof.plugin.selection import BORROWED
-from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened
-from pytest_armprof.profiling.subjects import WHOLE, Turn, watching
+from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Turn, watching
 
 # Gets the test's recorder, and gives a context manager to hold over the test's body.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
@@ -34,14 +33,14 @@ class RepeatedTest:
 
     def turn(self, iterations: int) -> Turn:
         times: Counter[str] = Counter()
-        queued, start = clock.queued(), clock.now()
+        stopwatch = Stopwatch()
         for _ in range(iterations):
             root = self._run(lambda recorder: self._holding(recorder, timing=True))
             if self._whole:
                 root = root.children["test"]
                 times.update({WHOLE: root.total})
             times.update(root.totals())
-        elapsed, queued = clock.now() - start, clock.queued() - queued
+        elapsed, queued = stopwatch.read()
         return Turn({path: t / iterations for path, t in times.items() if t}, elapsed, queued)
 
     def inspect(

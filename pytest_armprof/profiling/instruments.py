@@ -50,7 +50,7 @@ class CpuTime(Instrument):
     def read(self) -> float:
         if threading.get_ident() != self._owner:
             return clock.thread_cpu()
-        return clock.process_cpu() + _children_cpu()
+        return own_cpu()
 
 
 class Busy(CpuTime):
@@ -60,6 +60,11 @@ class Busy(CpuTime):
 
     def read(self) -> float:
         return super().read() + clock.queued()
+
+
+def own_cpu() -> float:
+    """The CPU time of this process and of its children that have ended."""
+    return clock.process_cpu() + _children_cpu()
 
 
 def _children_cpu() -> float:

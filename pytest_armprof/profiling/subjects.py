@@ -10,7 +10,7 @@ from typing import Any
 from pytest_armprof.model import Profile, Stats, median
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.calls import Call, RunCoroutine
-from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.instruments import Instrument, own_cpu
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened, recording_under
 
@@ -26,6 +26,19 @@ class Turn:
     elapsed: float
     queued: float = 0.0
     core: int | None = field(default=None, compare=False)
+
+
+class Stopwatch:
+    """Elapsed time, and the part of it that was spent waiting behind other processes for a core."""
+
+    def __init__(self) -> None:
+        self._before = clock.queued(), own_cpu(), clock.now()
+
+    def read(self) -> tuple[float, float]:
+        elapsed = clock.now() - self._before[2]
+        # Waiting behind the benchmark's own threads or children is its own cost.
+        idle = elapsed - (own_cpu() - self._before[1])
+        return elapsed, max(0, min(clock.queued() - self._before[0], idle))
 
 
 @contextmanager
@@ -66,13 +79,13 @@ class RepeatedCall:
     def turn(self, iterations: int) -> Turn:
         before = self._node.totals()
         with self._aside(timing=True), watching(self._recorder, ()):
-            queued, start = clock.queued(), clock.now()
+            stopwatch = Stopwatch()
             if self._call.is_bare:
                 with recording_under(self._node):
                     total = self._time(iterations, None)
             else:
                 total = self._time(iterations, lambda: recording_under(self._node))
-            elapsed, queued = clock.now() - start, clock.queued() - queued
+            elapsed, queued = stopwatch.read()
         times = {WHOLE: max(total, 1) / iterations}
         for path, spent in self._node.totals().items():
             if spent > before.get(path, 0):

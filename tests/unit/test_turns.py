@@ -8,6 +8,7 @@ from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.samples import pair_of
 from pytest_armprof.measure.turns import Pace, Turns
 from pytest_armprof.model import Profile
+from pytest_armprof.profiling import subjects
 from pytest_armprof.profiling.subjects import WHOLE, Turn
 
 
@@ -58,3 +59,11 @@ def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
     assert (pace.one_thread, new.value(WHOLE)) == (True, 2e5)
     assert not sample(1e5, (False, True))[1].one_thread
     assert not sample(1e5, (True, True), threads_are_pinned=True)[1].one_thread
+
+
+@pytest.mark.parametrize(("own_cpu", "excused"), [(40, 60), (100, 0), (190, 0)])
+def test_only_queueing_behind_other_processes_is_excused(monkeypatch, own_cpu, excused):
+    monkeypatch.setattr(subjects.clock, "now", iter([0, 100]).__next__)
+    monkeypatch.setattr(subjects.clock, "queued", iter([0, 60]).__next__)
+    monkeypatch.setattr(subjects, "own_cpu", iter([0, own_cpu]).__next__)
+    assert subjects.Stopwatch().read() == (100, excused)
