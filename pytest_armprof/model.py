@@ -152,7 +152,7 @@ class Measurement:
     """One benchmark's value per call, with one sample for each process that measured it.
 
     ``cpu_share`` is the part of the value that a slower machine stretches, ``spread`` is how much
-    the turns varied, and ``probes`` are the times of fixed loops run beside the best sample.
+    the turns varied, and ``probes`` are the times of fixed loops at the speed that gave ``value``.
     """
 
     id: str

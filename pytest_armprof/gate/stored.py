@@ -4,78 +4,102 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import geometric_mean, median, median_low
 
 from pytest_armprof.gate.decision import Decision
 from pytest_armprof.model import TIME, Measurement, Verdict
-from pytest_armprof.units import percent
 
 # How far time on the CPU moves between runs after the probes have had their say, at least and
 # at most; and the least allowed for time spent waiting, and for counts.
-_LEAST_CPU_NOISE = 0.45
+_LEAST_CPU_NOISE = 0.4
 _MOST_CPU_NOISE = 0.75
 _LEAST_WAITING_NOISE = 0.06
 _LEAST_COUNTING_NOISE = 0.02
-# When pairing has cleared the code, only what no drift of the machine explains should fail.
-_CPU_NOISE_AFTER_PAIRING = 1.5
+# What no drift of the machine explains.
+_LENIENT_CPU_NOISE = 1.5
 # Probes are not the benchmark, so they may tighten the limit only this far.
 _LEAST_MACHINE_FACTOR = 0.75
+# A neighbour that runs as many threads as the benchmark does takes half of its cores.
+_MOST_CORES_LOST = 2.0
+
+_OTHER_SPEED = "The machine's speed differs from the baseline's, and the change allows for that."
+_FEWER_CORES = "It got fewer cores than the baseline did, and the limit allows for that."
 
 
 def combine(processes: Sequence[Measurement]) -> Measurement:
-    """One measurement from several processes. Noise only adds time, so the best one stands."""
+    """One measurement from several processes. Noise only adds time, so the best value stands.
+
+    The best process is often one whose probes were unlucky, so the probes are set to what the
+    typical process would have read at that value.
+    """
+    best = min(processes, key=lambda process: process.value)
+    cpu_share = max(process.cpu_share for process in processes)
+
+    def at_best(process: Measurement, probe: str) -> float:
+        # A time that is mostly waiting says nothing about the machine's speed.
+        return process.probes[probe] * (best.value / process.value if cpu_share > 0.5 else 1)
+
     return replace(
-        min(processes, key=lambda process: process.value),
+        best,
         samples=tuple(process.value for process in processes),
-        cpu_share=max(process.cpu_share for process in processes),
+        cpu_share=cpu_share,
         spread=median(process.spread for process in processes),
-        parallelism=max(process.parallelism for process in processes),
+        probes={probe: median(at_best(p, probe) for p in processes) for probe in best.probes},
     )
 
 
 def judge(
-    old: Measurement, processes: Sequence[Measurement], threshold: float, *, cleared: bool = False
+    old: Measurement, processes: Sequence[Measurement], threshold: float, *, lenient: bool = False
 ) -> Decision:
-    """``regressed`` only if every process was over its limit. ``cleared`` is after a paired ok."""
-    spread = max(old.spread, median(process.spread for process in processes))
-    cpu_noise = min(max(0.3 + spread, _LEAST_CPU_NOISE), _MOST_CPU_NOISE)
-    least = _LEAST_WAITING_NOISE if old.metric == TIME else _LEAST_COUNTING_NOISE
-    other_noise = min(max(3 * spread, least), cpu_noise)
-    if cleared:
-        cpu_noise, other_noise = _CPU_NOISE_AFTER_PAIRING, other_noise * (4 if spread > 0.05 else 1)
-    noise = old.cpu_share * cpu_noise + (1 - old.cpu_share) * other_noise
+    """``lenient`` fails only what no state of the machine could explain."""
+    noise = _noise(old, processes, lenient)
 
-    def limit(new: Measurement) -> float:
-        machine = max(*_probe_ratios(old, new), _LEAST_MACHINE_FACTOR)
-        if cleared:
-            # A neighbour can take all but one of its cores, which no single-threaded probe sees.
-            machine *= old.parallelism
-        on_cpu = old.cpu_share * machine * (1 + threshold + cpu_noise)
-        return on_cpu + (1 - old.cpu_share) * (1 + threshold + other_noise)
+    def ratio_of(new: Measurement) -> float:
+        return _corrected(old, new, max(_machine(old, new), _LEAST_MACHINE_FACTOR))
 
-    kindest = min(processes, key=lambda new: new.value / limit(new))
+    def limit_of(new: Measurement) -> float:
+        # No single-threaded probe sees a neighbour take cores from a threaded benchmark.
+        lost = max(old.parallelism / new.parallelism, 1)
+        return (1 + threshold + noise) * (lost if lenient else min(lost, _MOST_CORES_LOST))
+
+    kindest_first = sorted(processes, key=lambda new: ratio_of(new) / limit_of(new))
+    ratios = [ratio_of(new) for new in processes]
+    if old.cpu_share > 0.5 and len(processes) > 2:
+        # A probe that is interrupted excuses too much, so one process can be outvoted.
+        deciding, ratio = kindest_first[1], median_low(ratios)
+    else:
+        deciding, ratio = kindest_first[0], min(ratios)
     best = min(processes, key=lambda new: new.value)
-    ratio = best.value / old.value
     verdict: Verdict = "ok"
-    if kindest.value / old.value > limit(kindest):
+    if ratio_of(deciding) > limit_of(deciding):
         verdict = "regressed"
-    elif ratio * (1 + threshold + noise) < _stretch(old, min(1, *_probe_ratios(old, best))):
+    elif _corrected(old, best, min(_machine(old, best), 1)) * (1 + threshold + noise) < 1:
         verdict = "improved"
     notes = []
-    if (
-        (machine := max(_probe_ratios(old, kindest))) > 1.25
-        and old.cpu_share > 0.5
-        and ratio > 1.25
-    ):
-        notes.append(f"The probes ran {percent(machine - 1)} slower too, and that was allowed for.")
-    interval = min(ratio, ratio * (1 + threshold) / limit(kindest)), ratio * (1 + noise)
-    return Decision(verdict, "stored", ratio, interval, limit(kindest) - 1, tuple(notes))
+    if abs(best.value / old.value / ratio - 1) > 0.02:
+        notes.append(_OTHER_SPEED)
+    if old.parallelism > 1.25 * deciding.parallelism:
+        notes.append(_FEWER_CORES)
+    interval = ratio * (1 + threshold) / limit_of(deciding), ratio * (1 + noise)
+    return Decision(verdict, "stored", ratio, interval, limit_of(deciding) - 1, tuple(notes))
 
 
-def _probe_ratios(old: Measurement, new: Measurement) -> list[float]:
+def _noise(old: Measurement, processes: Sequence[Measurement], lenient: bool) -> float:
+    spread = max(old.spread, median(process.spread for process in processes))
+    on_cpu = min(max(0.3 + spread, _LEAST_CPU_NOISE), _MOST_CPU_NOISE)
+    least = _LEAST_WAITING_NOISE if old.metric == TIME else _LEAST_COUNTING_NOISE
+    elsewhere = min(max(3 * spread, least), on_cpu)
+    if lenient:
+        on_cpu, elsewhere = _LENIENT_CPU_NOISE, elsewhere * (4 if spread > 0.05 else 1)
+    return old.cpu_share * on_cpu + (1 - old.cpu_share) * elsewhere
+
+
+def _machine(old: Measurement, new: Measurement) -> float:
+    """How much slower the probes ran, on average: the slowest would often excuse a doubling."""
     shared = old.probes.keys() & new.probes.keys()
-    return [new.probes[name] / old.probes[name] for name in shared] or [1.0]
+    return geometric_mean([new.probes[name] / old.probes[name] for name in shared] or [1.0])
 
 
-def _stretch(old: Measurement, machine: float) -> float:
-    return old.cpu_share * machine + 1 - old.cpu_share
+def _corrected(old: Measurement, new: Measurement, machine: float) -> float:
+    """New over old, for a machine that stretches time on the CPU by this much."""
+    return new.value / old.value / (old.cpu_share * machine + 1 - old.cpu_share)

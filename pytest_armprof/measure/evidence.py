@@ -46,6 +46,10 @@ class Unit:
     targets: list[Target] = field(default_factory=list)
     functions: tuple[FunctionChange, ...] = ()
 
+    @property
+    def is_crowded(self) -> bool:
+        return 2 * sum(sample.crowded for sample in self.samples) >= len(self.samples)
+
 
 @dataclass(eq=False)
 class Evidence:
@@ -177,9 +181,8 @@ class Evidence:
         if recorded is None or (by_pairs and self.settings.against):
             return None
         cleared = by_pairs is not None and self.old is not None and self.old.exact and not strictly
-        return stored.judge(
-            recorded, self.processes(unit, target), target.threshold, cleared=cleared
-        )
+        processes, lenient = self.processes(unit, target), cleared or unit.is_crowded
+        return stored.judge(recorded, processes, target.threshold, lenient=lenient)
 
     def is_over_budget(self, unit: Unit, target: Target) -> bool:
         budget = target.budget
@@ -192,9 +195,8 @@ class Evidence:
             return not taken
         if taken < _FEWEST_PROCESSES or 0 < len(unit.pairs) < paired.SCREENING_PAIRS:
             return True
-        in_time = self.seconds * (1 + 1 / self.rounds) < self.settings.max_time * len(
-            self.targets()
-        )
+        after_another_round = self.seconds * (1 + 1 / self.rounds)
+        in_time = after_another_round < self.settings.max_time * len(self.targets())
         if taken < _PROCESSES.get(self.settings.mode, 0) and in_time:
             return True
         if self.settings.mode == "noise":
@@ -208,9 +210,8 @@ class Evidence:
         if may_fail or (by_pairs and by_pairs.verdict == "regressed"):
             return False
         by_record = self.stored_decision(unit, target) if self.settings.mode == "gate" else None
-        return self.is_over_budget(unit, target) or bool(
-            by_record and by_record.verdict == "regressed"
-        )
+        looks_slower = by_record is not None and by_record.verdict == "regressed"
+        return looks_slower or self.is_over_budget(unit, target)
 
     @property
     def is_open(self) -> bool:
@@ -221,9 +222,8 @@ class Evidence:
         return not self.rounds or any(map(self.wants, recent))
 
     def _targets(self, unit: Unit, sample: Sample) -> Iterator[Target]:
-        base = (
-            self.test.id if unit.key in (FIRST_CALL, WHOLE_TEST) else f"{self.test.id}::{unit.key}"
-        )
+        is_named = unit.key not in (FIRST_CALL, WHOLE_TEST)
+        base = f"{self.test.id}::{unit.key}" if is_named else self.test.id
         outermost = [WHOLE] if sample.is_timed(WHOLE) else _outermost(sample)
         named = [
             path
@@ -233,9 +233,8 @@ class Evidence:
         for path in (*outermost, *named):
             for metric, threshold in self.gated_metrics.items():
                 if sample.series(path, metric):
-                    label = (f"::{path}" if path else "") + (
-                        "" if metric == TIME else f" ({metric})"
-                    )
+                    label = f"::{path}" if path else ""
+                    label += "" if metric == TIME else f" ({metric})"
                     budget = self.test.budget if path in outermost and metric == TIME else None
                     yield Target(base + label, path, metric, threshold, budget)
 

@@ -135,8 +135,7 @@ def _benchmark(evidence: Evidence, unit: Unit, target: Target, measured: Measure
     if by_pairs and (by_pairs.verdict == "regressed" or not record_fails):
         benchmark = _by_pairs(benchmark, by_pairs, evidence, unit, target)
     elif by_record:
-        benchmark = _by_record(benchmark, by_record, evidence.recorded(target), measured)
-        benchmark = replace(benchmark, against=label_of(evidence.baseline))
+        benchmark = _by_record(benchmark, by_record, evidence, target, measured)
     notes = (*benchmark.notes, *_notes(evidence, unit, target, benchmark), *evidence.notes)
     benchmark = with_budget(replace(benchmark, notes=notes), measured.value)
     if evidence.settings.mode == "noise":
@@ -217,13 +216,21 @@ def _paired_changes(
 
 
 def _by_record(
-    benchmark: Benchmark, decision: Decision, old: Measurement | None, new: Measurement
+    benchmark: Benchmark, decision: Decision, evidence: Evidence, target: Target, new: Measurement
 ) -> Benchmark:
+    old = evidence.recorded(target)
     assert old is not None
-    changes = (Change(p, old.parts.get(p, 0), new.parts.get(p, 0)) for p in new.parts | old.parts)
+    # At today's speed, or on a slower machine the largest part would always seem to have grown.
+    # An update shows the very value that it replaces.
+    scale = new.value / decision.ratio / old.value if evidence.settings.mode == "gate" else 1
+    changes = (
+        Change(path, old.parts.get(path, 0) * scale, new.parts.get(path, 0))
+        for path in new.parts | old.parts
+    )
     return replace(
         decision.applied_to(benchmark),
-        old=old.value,
+        against=label_of(evidence.baseline),
+        old=old.value * scale,
         old_samples=old.samples,
         changes=tuple(changes),
     )
@@ -244,6 +251,8 @@ def _notes(evidence: Evidence, unit: Unit, target: Target, benchmark: Benchmark)
     notes = []
     if unit.pace.one_thread:
         notes.append("Native threads were short of cores, so BLAS and OpenMP got one on each side.")
+    elif unit.is_crowded and not unit.pairs:
+        notes.append("Native threads were short of cores; --armprof-threads=1 would steady it.")
     if evidence.settings.mode == "gate":
         notes += _why_checks_were_missed(evidence, target, benchmark)
         notes += _what_the_other_check_saw(evidence, unit, target, benchmark)

@@ -34,6 +34,8 @@ class Sample:
     # Per iteration, by metric and path: one value for each separate pass.
     readings: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     counters: dict[str, Counter] = field(default_factory=dict)
+    # Whether BLAS or OpenMP threads were short of cores, which makes its times chaotic.
+    crowded: bool = False
 
     def add_pass(self, metric: str, profile: Profile, iterations: int) -> None:
         if metric == TIME:
@@ -114,11 +116,15 @@ class Sample:
             metric=metric,
             unit=self.unit(metric),
             cpu_share=min(share, 1.0),
-            parallelism=max(share, 1.0),
+            parallelism=self._parallelism() if metric == TIME else 1.0,
             spread=relative_spread(self.series(path, metric, less_queueing=True)),
             probes={name: median(p[name] for p in self.probes) for name in self.probes[0]},
             parts=self.parts(path, metric),
         )
+
+    def _parallelism(self) -> float:
+        running = sum(turn.elapsed - turn.queued for turn in self.turns)
+        return max(sum(turn.cpu for turn in self.turns) / max(running, 1), 1.0)
 
     def tree(self) -> tuple[Stats, ...]:
         """The profile's tree, with the readings of every instrument's pass on it."""

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from pytest_armprof.gate.paired import log_ratios
 from pytest_armprof.gate.statistics import median_error
-from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.functions import FunctionTime
 from pytest_armprof.measure.samples import Sample
 from pytest_armprof.measure.stations import Station
@@ -105,8 +104,8 @@ class Turns:
     def _timed_turns(self) -> bool:
         """False if they were abandoned, because native threads were short of cores."""
         pace = self._pace
-        watchful = len(self._stations) == 2 and not (pace.one_thread or pace.threads_are_pinned)
-        before = [station.thread_times() for station in self._stations] if watchful else []
+        may_hold_back = len(self._stations) == 2 and not (pace.one_thread or pace.threads_are_pinned)
+        before = [station.thread_times() for station in self._stations]
         block = pace.turns
         while True:
             # Each side goes first equally often, in an order that no periodic noise can follow.
@@ -115,19 +114,16 @@ class Turns:
                 for sample, turn in zip(self._samples, turns, strict=True):
                     sample.iterations = pace.iterations
                     sample.turns.append(turn)
-            if watchful and self._are_crowded(before):
+            for station, sample, start in zip(self._stations, self._samples, before, strict=True):
+                elapsed = sum(turn.elapsed for turn in sample.turns)
+                sample.crowded = station.thread_times().crowded_since(start, elapsed)
+            # On both sides: new code that starts too many threads must not be excused.
+            if may_hold_back and all(sample.crowded for sample in self._samples):
                 return False
             taken = self._samples[-1].turns
             out_of_time = sum(turn.elapsed for turn in taken) > _MOST_TIME / 2
             if out_of_time or len(taken) >= _MOST_TURNS or self._is_precise():
                 return True
-
-    def _are_crowded(self, before: Sequence[ThreadTimes]) -> bool:
-        # On both sides: new code that starts too many threads must not be excused.
-        return all(
-            station.thread_times().crowded_since(start, sum(turn.elapsed for turn in sample.turns))
-            for station, start, sample in zip(self._stations, before, self._samples, strict=True)
-        )
 
     def _is_precise(self) -> bool:
         if len(self._samples) == 1:

@@ -40,8 +40,8 @@ class RepeatedTest:
                 root = root.children["test"]
                 times.update({WHOLE: root.total})
             times.update(root.totals())
-        elapsed, queued = stopwatch.read()
-        return Turn({path: t / iterations for path, t in times.items() if t}, elapsed, queued)
+        cost = stopwatch.read()
+        return Turn({path: t / iterations for path, t in times.items() if t}, *cost)
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

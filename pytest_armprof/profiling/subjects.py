@@ -25,20 +25,21 @@ class Turn:
     times: dict[str, float]
     elapsed: float
     queued: float = 0.0
+    # Of every thread, so it may be more than the elapsed time.
+    cpu: float = 0.0
     core: int | None = field(default=None, compare=False)
 
 
 class Stopwatch:
-    """Elapsed time, and the part of it that was spent waiting behind other processes for a core."""
+    """Elapsed time, the part of it spent behind other processes for a core, and CPU time."""
 
     def __init__(self) -> None:
         self._before = clock.queued(), own_cpu(), clock.now()
 
-    def read(self) -> tuple[float, float]:
-        elapsed = clock.now() - self._before[2]
+    def read(self) -> tuple[float, float, float]:
+        elapsed, cpu = clock.now() - self._before[2], own_cpu() - self._before[1]
         # Waiting behind the benchmark's own threads or children is its own cost.
-        idle = elapsed - (own_cpu() - self._before[1])
-        return elapsed, max(0, min(clock.queued() - self._before[0], idle))
+        return elapsed, max(0, min(clock.queued() - self._before[0], elapsed - cpu)), cpu
 
 
 @contextmanager
@@ -85,7 +86,7 @@ class RepeatedCall:
                     total = self._time(iterations, None)
             else:
                 total = self._time(iterations, lambda: recording_under(self._node))
-            elapsed, queued = stopwatch.read()
+            cost = stopwatch.read()
         times = {WHOLE: max(total, 1) / iterations}
         for path, spent in self._node.totals().items():
             if spent > before.get(path, 0):
@@ -94,7 +95,7 @@ class RepeatedCall:
             # Calibration has moved on, so the turns so far were warm-up.
             self._iterations, self.times = iterations, []
         self.times.append(times[WHOLE])
-        return Turn(times, elapsed, queued)
+        return Turn(times, *cost)
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

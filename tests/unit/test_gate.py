@@ -103,6 +103,11 @@ def timed(value, probe=1.0, cpu_share=1.0):
         (timed(100), [timed(200, probe=2)], "ok"),
         (timed(100), [timed(400, probe=2)], "regressed"),
         (timed(100), [timed(300), timed(100)], "ok"),
+        (timed(100), [timed(200)] * 5 + [timed(200, probe=3)], "regressed"),
+        (timed(100), [timed(200)] * 4 + [timed(100)] * 2, "ok"),
+        (timed(100, cpu_share=0), [timed(200)] * 5 + [timed(100)], "ok"),
+        (timed(100), [timed(100, probe=0.3)], "ok"),
+        (timed(100), [timed(100, probe=3)], "ok"),
         (timed(100), [timed(40)], "improved"),
         (timed(100), [timed(50, probe=0.5)], "ok"),
         (timed(100, cpu_share=0), [timed(130, probe=2)], "regressed"),
@@ -112,18 +117,41 @@ def test_stored_verdicts_excuse_only_time_on_a_slower_cpu(old, new, verdict):
     assert stored.judge(old, new, 0.05).verdict == verdict
 
 
-def test_after_a_paired_ok_a_threaded_benchmark_may_have_lost_its_cores():
-    threaded = replace(timed(100), parallelism=2)
-    verdicts = [stored.judge(threaded, [timed(v)], 0.05, cleared=True).verdict for v in (320, 600)]
-    assert verdicts == ["ok", "regressed"]
-    assert stored.judge(timed(100), [timed(320)], 0.05, cleared=True).verdict == "regressed"
+def test_one_slow_probe_of_three_does_not_excuse_a_doubling():
+    old = replace(timed(100), probes={"a": 1, "b": 1, "c": 1})
+    decision = stored.judge(old, [replace(timed(200), probes={"a": 1, "b": 1, "c": 2})], 0.05)
+    assert (decision.verdict, decision.ratio) == ("regressed", pytest.approx(2 / 2 ** (1 / 3)))
+
+
+def test_a_baseline_whose_best_process_had_slow_probes_raises_no_alarm():
+    old = stored.combine([timed(100, probe=2), timed(100), timed(180, probe=1.8)])
+    decision = stored.judge(old, [timed(190, probe=1.9)], 0.05)
+    assert (old.value, decision.verdict, decision.ratio) == (100, "ok", pytest.approx(1))
+    assert "speed differs" in decision.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cores_before", "cores_now", "value", "lenient", "verdict"),
+    [
+        (2, 2, 200, False, "regressed"),
+        (2, 1, 200, False, "ok"),
+        (2, 1, 400, False, "regressed"),
+        (8, 1, 800, False, "regressed"),
+        (8, 1, 800, True, "ok"),
+        (1, 1, 320, True, "regressed"),
+    ],
+)
+def test_a_neighbour_may_take_cores(cores_before, cores_now, value, lenient, verdict):
+    old = replace(timed(100), parallelism=cores_before)
+    new = replace(timed(value), parallelism=cores_now)
+    assert stored.judge(old, [new], 0.05, lenient=lenient).verdict == verdict
 
 
 def test_the_stored_check_states_exactly_what_it_could_see():
     limit = 100 * (1 + stored.judge(timed(100), [timed(100)], 0.05).detectable)
     verdicts = [stored.judge(timed(100), [timed(limit * f)], 0.05).verdict for f in (0.99, 1.01)]
     assert verdicts == ["ok", "regressed"]
-    assert stored.judge(timed(100), [timed(200)], 0.05, cleared=True).verdict == "ok"
+    assert stored.judge(timed(100), [timed(200)], 0.05, lenient=True).verdict == "ok"
 
 
 @pytest.mark.parametrize(

@@ -66,4 +66,4 @@ def test_only_queueing_behind_other_processes_is_excused(monkeypatch, own_cpu, e
     monkeypatch.setattr(subjects.clock, "now", iter([0, 100]).__next__)
     monkeypatch.setattr(subjects.clock, "queued", iter([0, 60]).__next__)
     monkeypatch.setattr(subjects, "own_cpu", iter([0, own_cpu]).__next__)
-    assert subjects.Stopwatch().read() == (100, excused)
+    assert subjects.Stopwatch().read() == (100, excused, own_cpu)
