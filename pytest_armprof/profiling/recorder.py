@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 import threading
 from array import array
 from collections.abc import Callable, Mapping, Sequence
@@ -24,16 +25,38 @@ OVERFLOW = "(other)"
 class Tally:
     """Exact totals, and as many single durations as the event cap has room for."""
 
-    __slots__ = ("count", "counters", "kept", "max", "min", "total", "work")
+    __slots__ = ("_max", "_min", "count", "counters", "kept", "total", "work")
 
     def __init__(self) -> None:
         self.count = 0
         self.total = 0.0
-        self.min = math.inf
-        self.max = 0.0
-        self.kept = array("d")
+        self.kept = array("q")
         self.work: dict[str, float] = {}
         self.counters: dict[str, Counter] = {}
+        # Of the durations that were not kept. The others are searched only when someone looks.
+        self._min, self._max = math.inf, 0.0
+
+    def add_durations(self, durations: list[int], keep: int) -> None:
+        self.count += len(durations)
+        self.total += sum(durations)
+        if keep < len(durations):
+            self._widen(durations[keep:])
+            durations = durations[:keep]
+        # Twice as fast as array.fromlist.
+        self.kept.frombytes(struct.pack(f"{len(durations)}q", *durations))
+
+    def keep_only(self, count: int) -> None:
+        self._widen(self.kept)
+        del self.kept[count:]
+
+    def extremes(self) -> tuple[float, float]:
+        self._widen(self.kept)
+        return (self._min, self._max) if self.count else (0.0, 0.0)
+
+    def _widen(self, durations: Sequence[int]) -> None:
+        if durations:
+            self._min = min(self._min, float(min(durations)))
+            self._max = max(self._max, float(max(durations)))
 
     def add_work(self, work: Mapping[str, float]) -> None:
         for name, amount in work.items():
@@ -50,8 +73,8 @@ class Tally:
     def absorb(self, other: Tally) -> None:
         self.count += other.count
         self.total += other.total
-        self.min = min(self.min, other.min)
-        self.max = max(self.max, other.max)
+        self._min = min(self._min, other._min)
+        self._max = max(self._max, other._max)
         self.kept += other.kept
         self.add_work(other.work)
         for name, reading in other.counters.items():
@@ -81,7 +104,7 @@ class Node:
         self.children: dict[str, Node] = {}
         self.description: Description | None = None
         # Appending to a list is atomic and cheap; the sums are made a batch at a time.
-        self.pending: list[float] = []
+        self.pending: list[int] = []
         self.tally = Tally()
         # What a reset took out of the results. The gate still needs it.
         self.earlier = Tally()
@@ -104,7 +127,7 @@ class Node:
         return self.children[OVERFLOW]
 
     def add(self, duration: float) -> None:
-        self.pending.append(duration)
+        self.pending.append(round(duration))
         if len(self.pending) >= FOLD_EVERY:
             self.fold()
 
@@ -112,17 +135,10 @@ class Node:
         recorder = self.recorder
         with recorder.lock:
             batch = self.pending[:]
-            if not batch:
-                return
             del self.pending[: len(batch)]
-            tally = self.tally
-            tally.count += len(batch)
-            tally.total += sum(batch)
-            tally.min = min(tally.min, min(batch))
-            tally.max = max(tally.max, max(batch))
-            kept = batch[: recorder.room]
-            tally.kept.fromlist(kept)
-            recorder.room -= len(kept)
+            keep = min(len(batch), recorder.room)
+            self.tally.add_durations(batch, keep)
+            recorder.room -= keep
 
     def describe(self, details: Details | Mapping[str, object]) -> None:
         if self.description is None:
@@ -137,7 +153,7 @@ class Node:
             self.fold()
             self.recorder.room += len(self.tally.kept)
             # A few are enough for a median, and the rest are handed back to the event cap.
-            del self.tally.kept[max(0, FOLD_EVERY - len(self.earlier.kept)) :]
+            self.tally.keep_only(max(0, FOLD_EVERY - len(self.earlier.kept)))
             self.earlier.absorb(self.tally)
             self.tally = Tally()
             for child in self.children.values():
@@ -180,14 +196,15 @@ class Node:
             tally.absorb(self.tally)
         if self.description and tally.count:
             seen[self.description.guid] = self.description
+        least, most = tally.extremes()
         return Stats(
             name=self.name,
             kind=self.kind,
             count=tally.count,
             total=tally.total,
-            min=tally.min if tally.count else 0.0,
+            min=least,
             median=median(tally.kept) if tally.kept else tally.total / max(tally.count, 1),
-            max=tally.max,
+            max=most,
             guid=self.description.guid if self.description else None,
             ops=tally.work.get("ops"),
             bytes_read=tally.work.get("bytes_read"),

@@ -151,6 +151,16 @@ def test_past_the_cap_totals_stay_exact_and_memory_bounded(tick):
     assert held < 100_000
 
 
+def test_the_gate_still_sees_extremes_that_a_reset_did_not_keep(tick):
+    profiler = Profiler()
+    for duration in [50] * 1000 + [1, 99]:
+        with profiler.scope("hot"):
+            tick(duration)
+    profiler.reset()
+    [hot] = profiler._recorder.root.profile(despite_resets=True).tree
+    assert (hot.count, hot.min, hot.median, hot.max) == (1002, 1, 50, 99)
+
+
 def test_endless_names_and_recursion_are_bounded():
     profiler = Profiler()
     for number in range(12_000):
