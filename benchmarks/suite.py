@@ -44,7 +44,8 @@ class Suite:
     """``size`` benchmarks, written for pytest-benchmark so that both tools run the same tests."""
 
     def __init__(self, size=8, extra=None):
-        self.folder = Path(tempfile.mkdtemp(prefix="armprof-trial-"))
+        self._scratch = tempfile.TemporaryDirectory(prefix="armprof-trial-")
+        self.folder = Path(self._scratch.name)
         self.bodies = {f"{k}_{n}": BODIES[k] for n in range(size) for k in [[*BODIES][n % 8]]}
         self.bodies |= extra or {}
         tests = [
