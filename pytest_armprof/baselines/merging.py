@@ -48,7 +48,7 @@ def merge_baselines(folders: Sequence[Path], into: Path) -> int:
 
     Every shard starts from the same checkout, so most of what it holds is stale.
     """
-    store = Store(into)
+    store = Store(into.resolve())
     latest: dict[tuple[str, str], Baseline] = {(b.machine.name, b.test): b for b in store.load()}
     changed = {}
     for folder in folders:

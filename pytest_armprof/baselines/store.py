@@ -36,7 +36,9 @@ class Store:
         for path in sorted(self.folder.glob(f"{machine}/*.[jJ][sS][oO][nN]")):
             if path.parent.name.startswith(".") or path.name.startswith("."):
                 continue
-            baseline = read_baseline(path)
+            if not path.is_file():  # Reading a link to a terminal or a pipe would never end.
+                raise ArmprofError(f"{path} is not an ordinary file; remove it")
+            baseline = _read_baseline(path)
             key = baseline.machine.name, baseline.test
             if key in self._paths:
                 raise ArmprofError(
@@ -62,15 +64,12 @@ class Store:
         known = self._paths.get((baseline.machine.name, baseline.test))
         # The hash keeps apart ids that differ only in case, script or their 300th character.
         name = slug(baseline.test.rpartition(".py::")[2], 48).replace(".", "_") or "test"
-        return (
-            known
-            or self.folder / baseline.machine.name / f"{name}-{short_hash(baseline.test, 10)}.json"
-        )
+        file = f"{name}-{short_hash(baseline.test, 10)}.json"
+        return known or self.folder / baseline.machine.name / file
 
     def prepare(self) -> None:
         """Make sure that an update could be written."""
-        check_writable(self.folder, folder=True)
-        for folder in {self.cache, *(path.parent for path in self._paths.values())}:
+        for folder in (self.folder, self.cache, *{path.parent for path in self._paths.values()}):
             self._refuse_links(folder)
             check_writable(folder, folder=True)
         if not (self.cache / ".gitignore").exists():
@@ -111,10 +110,10 @@ class Store:
     def _refuse_links(self, path: Path) -> None:
         # The folder comes with a pull request, and a link in it could lead anywhere.
         if path.is_symlink():
-            raise ArmprofError(f"{path} is a symbolic link; remove it, then update again")
+            raise ArmprofError(f"{path} is a symbolic link; replace it with a real folder or file")
 
 
-def read_baseline(path: Path) -> Baseline:
+def _read_baseline(path: Path) -> Baseline:
     try:
         baseline = native.read(path)
         if not isinstance(baseline, Baseline):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
+import tempfile
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
@@ -74,7 +76,8 @@ def write_all(files: Mapping[Path, str], staging: Path | None = None) -> None:
         raise cannot_write(path, error) from None
     finally:
         for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # It is in place, or could never be made.
+                temporary.unlink()
 
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
@@ -90,9 +93,9 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
                 return
         parent = path if folder else path.parent
         parent.mkdir(parents=True, exist_ok=True)
-        probe = parent / f".{uuid.uuid4().hex}.tmp"
-        probe.touch()
-        probe.unlink()
+        # A full disk still has room for an empty file.
+        with tempfile.TemporaryFile(dir=parent, buffering=0) as probe:
+            probe.write(bytes(4096))
     except OSError as error:
         raise cannot_write(path, error) from None
 

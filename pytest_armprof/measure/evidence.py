@@ -121,15 +121,22 @@ class Evidence:
     def add(self, unit: Unit, new: Sample, old: Sample | None) -> None:
         unit.samples.append(new)
         if old and self.old:
-            before, after = {*_outermost(old)}, {*_outermost(new)}
-            if len(gone := before - after) == len(added := after - before) == 1:
-                self.note(f"The scope or kernel {min(added)!r} was matched with {min(gone)!r}.")
-                old = old.renamed(min(gone), min(added))
-            elif gone:
-                self.note(f"No longer there, so not compared: {', '.join(sorted(gone)[:5])}.")
-            unit.pairs.append((old, new))
+            unit.pairs.append((self._under_new_names(old, new), new))
         if len(unit.samples) == 1:
             unit.targets = list(self._targets(unit, new))
+
+    def _under_new_names(self, old: Sample, new: Sample) -> Sample:
+        """Where as many scopes came as went, they are taken to be renamed, in their order."""
+        before, after = _outermost(old), _outermost(new)
+        gone = [name for name in before if name not in after]
+        added = [name for name in after if name not in before]
+        if len(gone) == len(added):
+            for old_name, new_name in zip(gone, added, strict=True):
+                self.note(f"The scope or kernel {new_name!r} was matched with {old_name!r}.")
+                old = old.renamed(old_name, new_name)
+        elif gone:
+            self.note(f"No longer there, so not compared: {', '.join(gone[:5])}.")
+        return old
 
     def stop_pairing(self, reason: str) -> None:
         self.old, self.why_not_paired = None, reason

@@ -30,7 +30,8 @@ class Extras:
         path = self._root / name
         if not _is_free(self._root, path):
             return
-        with contextlib.suppress(OSError):
+        # What cannot be read is linked. A copy cut short by a full disk must stop the run.
+        with contextlib.suppress(PermissionError, FileNotFoundError):
             if not source.is_symlink() and source.is_dir() and _is_small(source):
                 path.mkdir(parents=True)
                 for entry in source.iterdir():
@@ -59,7 +60,10 @@ def link(root: Path, name: str, target: Path) -> None:
 
 
 def _is_free(root: Path, path: Path) -> bool:
-    return not os.path.lexists(path) and path.parent.resolve().is_relative_to(root)
+    if os.path.lexists(path) or not path.parent.resolve().is_relative_to(root):
+        return False
+    # The old code may have a file where the working tree has a folder.
+    return next(parent for parent in path.parents if os.path.lexists(parent)).is_dir()
 
 
 def _is_small(folder: Path) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +14,7 @@ from pytest_armprof.measure.digests import Digester
 from pytest_armprof.measure.git import Repository
 from pytest_armprof.measure.processes import Scratch
 from pytest_armprof.measure.project import Project
-from pytest_armprof.measure.snapshots import File
+from pytest_armprof.measure.snapshots import File, UnusableSnapshotError
 from pytest_armprof.measure.trees import NoPairingError, Tree
 from pytest_armprof.model import Baseline, Code
 
@@ -114,13 +112,13 @@ class Finder:
     def _snapshot(self, code: Code) -> Tree | None:
         if code.snapshot is None:
             return None
-        label = (
-            f"snapshot {code.snapshot[:7]}" if code.dirty or not code.commit else code.commit[:7]
-        )
         path = self._store.cache / f"{code.snapshot}.zip"
+        if self._project.is_tracked(path):
+            return None  # No update here made it: it came with a checkout, as code nobody read.
+        label = code.commit[:7] if code.commit and not code.dirty else f"snapshot {path.stem[:7]}"
         try:
             tree = self._tree(code.snapshot, label, lambda: snapshots.files_in(path))
-        except (OSError, zipfile.BadZipFile, zlib.error, NoPairingError):
+        except (UnusableSnapshotError, NoPairingError):
             return None
         return tree if tree.digests(code.sources)[0] == code.digest else None
 

@@ -59,6 +59,10 @@ class Project:
             return None
         return Path(real).relative_to(self.root).as_posix()
 
+    def is_tracked(self, path: Path) -> bool:
+        name = self.relative(path)
+        return bool(self.repository and name and self.repository.text("ls-files", "--", name))
+
     @cached_property
     def files(self) -> frozenset[str]:
         """Every file that is not ignored, a cache, a baseline or in a virtual environment."""
@@ -106,20 +110,17 @@ class Project:
         # Not git diff, which refreshes the index as it reads it.
         changed = self.repository.names("status", "--porcelain", "-z", "--no-renames", "-uall")
         baselines = f"{self.relative(self._baselines)}/"
-        return any(
-            line[3:].endswith(".py") and line[3:] in self.files
-            if line.startswith("??")
-            else not line[3:].startswith(baselines)
-            for line in changed
+        added = {line[3:] for line in changed if line.startswith("??")}
+        edited = {line[3:] for line in changed} - added
+        return any(name.endswith(".py") for name in added & self.files) or any(
+            not name.startswith(baselines) for name in edited
         )
 
     @cached_property
     def _environments(self) -> tuple[str, ...]:
-        markers = (
-            self.repository.names("ls-files", "-zco", "--exclude-standard")
-            if self.repository
-            else []
-        )
+        if self.repository is None:
+            return ()
+        markers = self.repository.names("ls-files", "-zco", "--exclude-standard")
         return tuple(m.removesuffix("pyvenv.cfg") for m in markers if m.endswith("/pyvenv.cfg"))
 
     def _listed(self, repository: Repository, prefix: str) -> Iterator[str]:

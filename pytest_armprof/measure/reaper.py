@@ -5,6 +5,7 @@ A suspended worker cannot notice for itself that its parent has gone.
 """
 
 import contextlib
+import glob
 import os
 import shutil
 import signal
@@ -23,12 +24,22 @@ def kill_group(leader: int) -> None:
             kill(leader, signal.SIGKILL)
 
 
+def kill_daemons(scratch: str) -> None:
+    """Those that left both their parent and their group still have a worker's environment."""
+    mark = os.fsencode(f"\0TMPDIR={scratch}/")
+    for file in glob.glob("/proc/[0-9]*/environ"):
+        with contextlib.suppress(OSError), open(file, "rb") as environment:
+            if mark in b"\0" + environment.read():
+                kill_group(int(file.split("/")[2]))
+
+
 def main() -> None:
     alive: set[int] = set()
     for line in sys.stdin:
         (alive.add if line[0] == "+" else alive.discard)(int(line[1:]))
     for leader in alive:
         kill_group(leader)
+    kill_daemons(sys.argv[1])
     time.sleep(0.2 if alive else 0)
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 

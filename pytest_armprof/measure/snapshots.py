@@ -8,6 +8,7 @@ import os
 import stat
 import uuid
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -23,6 +24,10 @@ MOST_UNREFERENCED = 8
 LEFT_OUT = 0
 
 File = tuple[str, int, bytes]
+
+
+class UnusableSnapshotError(Exception):
+    """It is missing or damaged, or ``take`` cannot have written it."""
 
 
 def take(project: Project, folder: Path) -> Path | None:
@@ -55,14 +60,15 @@ def read_file(path: Path) -> tuple[int, bytes]:
 
 
 def files_in(snapshot: Path) -> Iterator[File]:
-    """Raises BadZipFile for an archive that ``take`` cannot have written."""
-    with zipfile.ZipFile(snapshot) as archive:
-        entries = archive.infolist()
-        too_big = sum(entry.file_size for entry in entries) > MAX_SNAPSHOT_BYTES
-        if too_big or not all(entry.comment.isdigit() for entry in entries):
-            raise zipfile.BadZipFile(snapshot)
-        for entry in entries:
-            yield entry.filename, int(entry.comment), archive.read(entry)
+    try:
+        with zipfile.ZipFile(snapshot) as archive:
+            entries = archive.infolist()
+            if sum(entry.file_size for entry in entries) > MAX_SNAPSHOT_BYTES:
+                raise UnusableSnapshotError
+            for entry in entries:
+                yield entry.filename, int(entry.comment), archive.read(entry)
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise UnusableSnapshotError from error
 
 
 def keep(snapshot: Path, cache: Path, referenced: Collection[str]) -> None:

@@ -40,11 +40,9 @@ def read_settings(config: pytest.Config) -> Settings:
     if option.armprof_against == "":
         raise ArmprofError("--armprof-against is empty; give a commit, a branch or a folder")
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no")
-    # On the command line a path is relative to where the user stands; in a file, to the rootdir.
-    base = config.invocation_params.dir if option.armprof_baseline else config.rootpath
     instruments, gate_on = chosen_instruments(config)
     return Settings(
-        baselines=base / os.path.expanduser(_setting(config, "baseline", str, ".armprof")),
+        baselines=_baseline_folder(config),
         mode="update" if updating else "noise" if option.armprof_noise else "gate",
         threshold=_setting(config, "threshold", parse_threshold, Settings.threshold),
         max_time=_setting(config, "max-time", _seconds, Settings.max_time),
@@ -90,6 +88,14 @@ def chosen_instruments(config: pytest.Config) -> tuple[tuple[str, ...], dict[str
     return tuple(read), {
         name: parse_threshold(limit) if limit else None for name, _, limit in limits
     }
+
+
+def _baseline_folder(config: pytest.Config) -> Path:
+    given = os.path.expanduser(_setting(config, "baseline", str, ".armprof"))
+    # The store follows no link that a checkout brought, but one that the user typed is theirs.
+    if config.option.armprof_baseline:
+        return (config.invocation_params.dir / given).resolve()
+    return config.rootpath / given
 
 
 def _setting(

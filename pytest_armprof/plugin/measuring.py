@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Generator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,6 @@ from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.codec import decode, encode
-from pytest_armprof.formats.files import cannot_write
 from pytest_armprof.measure import snapshots
 from pytest_armprof.measure.campaign import Campaign
 from pytest_armprof.measure.evidence import Evidence
@@ -37,6 +36,9 @@ from pytest_armprof.plugin.progress import Progress
 from pytest_armprof.plugin.selection import Census, identity
 from pytest_armprof.units import plural
 
+_PEER_OPTIONS = "benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare"
+_PEER_IS_IDLE = "pytest-benchmark saves and compares nothing here; use --armprof-json."
+
 
 class Measuring:
     def __init__(self, config: pytest.Config, census: Census) -> None:
@@ -51,11 +53,8 @@ class Measuring:
         self.collection = Collection()
         self.outcomes: dict[str, Outcome] = {}
         self.notes: list[str] = []
-        saving = "benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare"
-        if any(getattr(config.option, name, None) for name in saving):
-            self.notes.append(
-                "pytest-benchmark saves and compares nothing here; use --armprof-json."
-            )
+        if any(getattr(config.option, name, None) for name in _PEER_OPTIONS):
+            self.notes.append(_PEER_IS_IDLE)
         self.ran = False
         self.store.load()
         if self.settings.mode == "update" and self._xdist_input is None:
@@ -71,12 +70,7 @@ class Measuring:
             self.settings, self._invocation(), self.project, self.store, self.machine, self._scratch
         )
         if self.settings.mode == "update":
-            try:
-                campaign.snapshot = snapshots.take(
-                    self.project, self._scratch.new_folder("snapshot")
-                )
-            except OSError as error:
-                raise cannot_write(self._scratch.folder, error) from None
+            campaign.snapshot = snapshots.take(self.project, self._scratch.new_folder("snapshot"))
         return campaign
 
     @cached_property
@@ -96,7 +90,7 @@ class Measuring:
         """xdist's controller collects nothing, and must measure before it starts its workers."""
         if not self._config.pluginmanager.has_plugin("dsession"):
             return
-        with usage_errors():
+        with usage_errors(), _system_errors():
             try:
                 self.collection = self.campaign.discover()
             except WorkerError as error:
@@ -108,6 +102,7 @@ class Measuring:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["armprof"] = encode(self.outcomes)
+        self._resources.callback(_remove_lock, node.workerinput)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._xdist_input is not None:
@@ -121,9 +116,10 @@ class Measuring:
         stops = session.testsfailed and not option.continue_on_collection_errors
         dry = option.collectonly or option.setuponly or option.setupplan
         if not (self.ran or stops or dry or self._xdist_input is not None):
-            with usage_errors():
-                self.collection, self.ran = self._census.collection(session), True
+            with usage_errors(), _system_errors():
+                self.collection = self._census.collection(session)
                 self._measure(self.collection.tests)
+            self.ran = True
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -133,10 +129,10 @@ class Measuring:
             return (yield)
         from filelock import FileLock
 
-        run = short_hash(self._xdist_input["testrunuid"])
-        with FileLock(Path(tempfile.gettempdir(), f"armprof-{run}.lock")):
+        with FileLock(_lock_of_run(self._xdist_input)):
             if test := self.tests.get(identity(item)):
-                self._measure((test,))
+                with _system_errors():
+                    self._measure((test,))
             return (yield)
 
     @pytest.hookimpl(trylast=True)
@@ -174,3 +170,24 @@ class Measuring:
         folder = config.invocation_params.dir
         threads, has_cache = self.settings.threads, config.pluginmanager.has_plugin("cacheprovider")
         return Invocation(arguments, folder, config.inipath, tuple(overrides), threads, has_cache)
+
+
+@contextmanager
+def _system_errors() -> Iterator[None]:
+    """Laying out code and starting workers takes disk space, file handles and processes."""
+    try:
+        yield
+    except OSError as error:
+        raise ArmprofError(
+            f"cannot measure: {error}. If the temporary folder is short of room, free some or "
+            "point TMPDIR at another. No baseline was changed."
+        ) from None
+
+
+def _lock_of_run(xdist_input: dict[str, Any]) -> Path:
+    return Path(tempfile.gettempdir(), f"armprof-{short_hash(xdist_input['testrunuid'])}.lock")
+
+
+def _remove_lock(xdist_input: dict[str, Any]) -> None:
+    with suppress(OSError):
+        _lock_of_run(xdist_input).unlink()

@@ -44,6 +44,11 @@ def test_a_worker_that_crashes_hangs_forks_or_babbles_affects_only_its_own_test(
                 time.sleep(600)
             profiler(work)
 
+        def test_daemon(profiler):
+            if sys.platform == "linux" and os.environ.get("PYTEST_XDIST_WORKER"):
+                os.system("setsid sleep 600 </dev/null >/dev/null 2>&1 &")
+            profiler(work)
+
         def test_leak(profiler):
             threading.Thread(target=time.sleep, args=[600], daemon=True).start()
             profiler(work)
@@ -60,9 +65,9 @@ def test_a_worker_that_crashes_hangs_forks_or_babbles_affects_only_its_own_test(
         "--armprof-update", "--armprof-timeout=8", "--armprof-max-time=0.1", "-s", RUN_MARKER=marker
     )
     run.expect(
-        1, "2 failed, 4 passed", "gave no answer for 8 s", test_crash="error", test_hang="error"
+        1, "2 failed, 5 passed", "gave no answer for 8 s", test_crash="error", test_hang="error"
     )
-    assert project.baselines().keys() == {"test_babble", "test_fork", "test_leak", "test_fine"}
+    assert project.baselines().keys() == {f"test_{name}" for name in "babble fork daemon leak fine".split()}
     eventually(lambda: not processes_of(marker))
 
 
@@ -90,6 +95,19 @@ def test_an_interrupted_or_killed_run_leaves_no_process_or_file(project, tmp_pat
         finally:
             run.kill()
     eventually(lambda: not processes_of(marker) and not any(temporary.iterdir()))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it sets a POSIX limit")
+@pytest.mark.parametrize("ignored", [False, True])
+def test_no_room_for_the_old_code_is_one_message_and_no_weaker_check(project, ignored):
+    project.sleeping().write("data.txt", "x" * 300_000)
+    project.write(".gitignore", "data.txt" * ignored)
+    project.commit()
+    project.update()
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))"
+    run = project.run("-c", f"{limit}; import pytest; exit(pytest.main(['--armprof']))")
+    run.expect(4, "cannot measure", "File too large", "TMPDIR")
+    assert "Traceback" not in run.output
 
 
 def test_four_updates_at_once_all_land(project):

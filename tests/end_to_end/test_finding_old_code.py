@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 
 from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
 
@@ -101,8 +102,6 @@ def test_ignored_data_is_reachable_and_generated_code_is_built(project):
 
 
 def test_snapshots_leave_out_ignored_files_environments_and_large_data(project):
-    import zipfile
-
     project.sleeping().write(".gitignore", "secret.txt\n")
     project.commit()
     project.write("secret.txt", "key")
@@ -115,6 +114,14 @@ def test_snapshots_leave_out_ignored_files_environments_and_large_data(project):
         kept = {entry.filename for entry in archive.infolist() if entry.file_size}
     assert kept == {".gitignore", "pytest.ini", "test_work.py", "work.py"}
     assert ".cache" not in project.git("status", "--porcelain", "-uall")
+
+
+def test_a_snapshot_that_came_with_the_checkout_is_not_run(project):
+    project.commit()
+    project.sleeping().update()
+    project.git("add", "-f", ".armprof/.cache")
+    committed = project.commit()
+    assert project.gate().benchmarks["test_work"]["against"] == committed[:7]
 
 
 def test_a_hostile_baseline_is_refused_before_git_or_the_disk_see_it(project):

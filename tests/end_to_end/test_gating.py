@@ -403,18 +403,20 @@ def test_removing_an_earlier_call_or_renaming_a_scope_hides_no_slowdown(project)
         from work import work
 
         def test_calls(profiler):
-            {}
+            {call}
             profiler(work)
 
         def test_scope(profiler):
-            with profiler.scope("{}"):
+            with profiler.scope("{name}"):
                 work()
+            with profiler.scope("{name}_too"):
+                time.sleep(0.005)
     """
-    project.sleeping().write("test_work.py", source.format("profiler(time.sleep, 0.02)", "old"))
+    project.sleeping().write("test_work.py", source.format(call="profiler(time.sleep, 0.02)", name="old"))
     project.commit()
-    project.sleeping(SLOW).write("test_work.py", source.format("", "new"))
+    project.sleeping(SLOW).write("test_work.py", source.format(call="", name="new"))
     run = project.against().expect(1, "'new' was matched with 'old'")
-    assert run.verdicts == {"test_calls": "regressed", "test_scope::new": "regressed"}
+    assert run.verdicts == {"test_calls": "regressed", "test_scope::new": "regressed", "test_scope::new_too": "ok"}
 
 
 def test_a_test_that_cannot_be_repeated_fails_with_the_reason(project):

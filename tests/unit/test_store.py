@@ -1,8 +1,9 @@
 import codecs
 import errno
 import os
+import tempfile
+import zipfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -66,10 +67,10 @@ def test_a_full_disk_changes_nothing(store, monkeypatch):
 
 def test_a_read_only_folder_is_refused_beforehand(store, monkeypatch):
     # Permissions do not bind root, so the refusal is injected.
-    def touch(path):
+    def refuse(*arguments, **options):
         raise PermissionError(errno.EACCES, "Permission denied")
 
-    monkeypatch.setattr(Path, "touch", touch)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
     with pytest.raises(ArmprofError, match=r"cannot write .*Permission denied"):
         store.prepare()
 
@@ -80,8 +81,17 @@ def test_a_link_from_a_pull_request_cannot_lead_a_write_outside(store, tmp_path)
     (store.folder / "there").symlink_to(tmp_path / "outside")
     with pytest.raises(ArmprofError, match="symbolic link"):
         store.update([baseline(machine=THERE)])
+    with pytest.raises(ArmprofError, match="symbolic link"):
+        Store(store.folder / "there").update([baseline()])
     store.update([baseline("../../outside/x")])
     assert not list((tmp_path / "outside").iterdir())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it has no such pipes")
+def test_a_baseline_that_would_never_end_is_refused(store):
+    os.mkfifo(store.folder / "here" / "endless.json")
+    with pytest.raises(ArmprofError, match="not an ordinary file"):
+        store.load()
 
 
 def test_nan_is_never_written(store):
@@ -106,6 +116,22 @@ def test_the_snapshot_cache_keeps_what_is_referenced_within_its_limits(tmp_path,
     monkeypatch.setattr(snapshots, "MAX_CACHE_BYTES", 250)
     snapshots.keep(snapshot, cache, {"0", "19"})
     assert {file.stem for file in cache.iterdir()} == {"0", "19"}
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut off", "foreign", "too large"])
+def test_a_bad_snapshot_is_unusable_not_an_error(tmp_path, monkeypatch, damage):
+    path, entry = tmp_path / "snapshot.zip", zipfile.ZipInfo("work.py")
+    entry.comment = b"" if damage == "foreign" else b"33188"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(entry, "pass")
+    if damage == "missing":
+        path.unlink()
+    elif damage == "cut off":
+        path.write_bytes(path.read_bytes()[:50])
+    elif damage == "too large":
+        monkeypatch.setattr(snapshots, "MAX_SNAPSHOT_BYTES", 3)
+    with pytest.raises(snapshots.UnusableSnapshotError):
+        list(snapshots.files_in(path))
 
 
 def test_arm_cores_are_named_in_any_order_and_without_passing_facts():
