@@ -3,7 +3,7 @@
 Usage: python benchmarks/killed_updates.py [KILLS]
 
 Half of the kills fall anywhere in the run. Writing is a small part of it, so the other half fall
-in the milliseconds after it begins.
+in the milliseconds after the first baseline is staged.
 """
 
 import os
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -30,32 +31,37 @@ def survivors():
     return [p for p in alive if (p.info["environ"] or {}).get("KILLED_UPDATE") == os.getcwd()]
 
 
-def main(kills="100"):
-    rng, cache, lost, left, killed = random.Random(1), Path(".armprof/.cache"), 0, 0, 0
+def staged():
+    return {*Path(".armprof").rglob("*.tmp")}
+
+
+def main(temporary, kills="100"):
+    rng, count = random.Random(1), Counter()
     Path("test_it.py").write_text(TESTS)
     started = time.monotonic()
     subprocess.run(UPDATE, capture_output=True, check=True)
     whole = time.monotonic() - started
-    while killed < int(kills):
-        (cache / "lock").unlink(missing_ok=True)
-        environment = os.environ | {"KILLED_UPDATE": os.getcwd()}
+    environment = os.environ | {"KILLED_UPDATE": os.getcwd(), "TMPDIR": temporary}
+    while count["kills"] < int(kills):
+        while_writing, before = count["kills"] % 2, staged()
         update = subprocess.Popen(UPDATE, env=environment, stdout=subprocess.DEVNULL)
-        while killed % 2 and update.poll() is None and not (cache / "lock").exists():
-            time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.08 if killed % 2 else whole))
+        while while_writing and update.poll() is None and staged() <= before:
+            time.sleep(0.0005)
+        time.sleep(rng.uniform(0, 0.006 if while_writing else whole))
         update.kill()
-        killed += update.wait() < 0
+        count["kills"] += update.wait() < 0
         deadline = time.monotonic() + 5
         while survivors() and time.monotonic() < deadline:
             time.sleep(0.05)
-        left += len(survivors())
-        lost += 3 - len(Store(Path(".armprof")).load())
+        count["of them with a file half staged"] += bool(staged() - before)
+        count["baselines lost"] += 3 - len(Store(Path(".armprof")).load())
+        count["processes left"] += len(survivors())
     subprocess.run(UPDATE, capture_output=True, check=True)
-    stray = len(list(Path(".armprof").rglob("*.tmp")))
-    print(f"{killed} kills: {lost} baselines lost, {left} processes left, {stray} stray files")
+    count["files left after the next update"] = len([*staged(), *Path(temporary).iterdir()])
+    print(", ".join(f"{number} {what}" for what, number in count.items()))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as project, tempfile.TemporaryDirectory() as scratch:
+        os.chdir(project)
+        main(scratch, *sys.argv[1:])

@@ -43,9 +43,9 @@ def as_report(baselines: Sequence[Baseline]) -> Report:
 
 def _of_one_machine(folder: Path, wanted: Sequence[str]) -> list[Baseline]:
     by_machine: dict[str, list[Baseline]] = {}
-    for baseline in Store(folder).load() or Store(folder.resolve().parent).load(
-        folder.resolve().name
-    ):
+    # It is a folder of baselines, or else one machine's folder within such.
+    real = folder.resolve()
+    for baseline in Store(folder).load() or Store(real.parent).load(real.name):
         by_machine.setdefault(baseline.machine.name, []).append(baseline)
     if not by_machine:
         raise ArmprofError(f"{folder} holds no baselines; give a file, or a folder like .armprof")

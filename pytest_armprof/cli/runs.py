@@ -53,11 +53,9 @@ class _Lister:
 def _pytest(arguments: list[str], *plugins: object, empty: int = 2) -> int:
     import pytest
 
-    statuses = {
+    statuses: dict[int, int] = {
         pytest.ExitCode.OK: 0,
         pytest.ExitCode.TESTS_FAILED: 1,
         pytest.ExitCode.NO_TESTS_COLLECTED: empty,
     }
-    return {int(code): status for code, status in statuses.items()}.get(
-        pytest.main(arguments, list(plugins)), 2
-    )
+    return statuses.get(pytest.main(arguments, list(plugins)), 2)

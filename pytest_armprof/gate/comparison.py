@@ -80,11 +80,20 @@ def compare(
 
 
 def _without_verdict(benchmark: Benchmark, threshold: float) -> Benchmark:
-    kept = (
-        "test metric unit new new_samples cpu_share spread probes tree details group info"
-    ).split()
-    fields = {name: getattr(benchmark, name) for name in kept}
-    return Benchmark(benchmark.id, "new", None, None, None, threshold=threshold, **fields)
+    return replace(
+        Benchmark(benchmark.id, "new", None, None, None, benchmark.test, threshold=threshold),
+        metric=benchmark.metric,
+        unit=benchmark.unit,
+        new=benchmark.new,
+        new_samples=benchmark.new_samples,
+        cpu_share=benchmark.cpu_share,
+        spread=benchmark.spread,
+        probes=benchmark.probes,
+        tree=benchmark.tree,
+        details=benchmark.details,
+        group=benchmark.group,
+        info=benchmark.info,
+    )
 
 
 def _judged(

@@ -10,8 +10,9 @@ from functools import cached_property
 
 from pytest_armprof.model import Change, parent_in
 
+_KERNEL_NUMBER = r"^\w*KernelTimer/\d*: "
 # What changes when a layer is inserted before this one, or the same kernel gets another size.
-_INCIDENTAL = re.compile(r"^\w*KernelTimer/\d*: | GWS\[.*|#\d+$")
+_INCIDENTAL = re.compile(rf"{_KERNEL_NUMBER}| GWS\[.*|#\d+$")
 _MOST_CELLS = 1_000_000
 
 
@@ -32,7 +33,7 @@ class _Part:
 
     @cached_property
     def contents(self) -> list[str]:
-        return [re.sub(r"^\w*KernelTimer/\d*: ", "", child.name) for child in self.children]
+        return [re.sub(_KERNEL_NUMBER, "", child.name) for child in self.children]
 
 
 def changes(old: Mapping[str, float], new: Mapping[str, float]) -> tuple[Change, ...]:

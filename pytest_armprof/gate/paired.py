@@ -45,26 +45,21 @@ def judge(pairs: Sequence[Pair], threshold: float, suspects: int) -> Decision:
     budget is shared among the ``suspects`` that screening left, not among the whole suite.
     """
     typical, summed = _estimates(pairs)
-    fresh = pairs[SCREENING_PAIRS:]
+    fresh, limit = pairs[SCREENING_PAIRS:], math.log1p(threshold)
     if len(fresh) >= CONFIRMING_PAIRS:
         # Every further pair is another look at the same data. These shares add up to one.
         look = (CONFIRMING_PAIRS - 1) / (len(fresh) * (len(fresh) - 1))
         alpha = RUN_ALPHA * look / max(suspects, 1) / 2
         for overall, confirming in zip((typical, summed), _estimates(fresh), strict=True):
-            if overall.centre > math.log1p(threshold) and is_regression(
-                confirming, threshold, alpha
-            ):
-                return _decision(
-                    "regressed",
-                    overall,
-                    intermittent=overall is summed and typical.centre <= math.log1p(threshold),
-                )
-    if is_acceptable(typical, threshold) and summed.centre <= math.log1p(threshold):
+            if overall.centre > limit and is_regression(confirming, threshold, alpha):
+                intermittent = overall is summed and typical.centre <= limit
+                return _decision("regressed", overall, intermittent=intermittent)
+    if is_acceptable(typical, threshold) and summed.centre <= limit:
         faster = is_improvement(typical, threshold) and summed.centre < 0
         return _decision("improved" if faster else "ok", typical)
     # Not simply the higher of the two, which on a noisy machine would always look slower.
     surely_grew = summed.centre > summed.margin(RUN_ALPHA / 2 / max(suspects, 1))
-    only_the_sum_grew = surely_grew and typical.centre <= math.log1p(threshold) < summed.centre
+    only_the_sum_grew = surely_grew and typical.centre <= limit < summed.centre
     return _decision("inconclusive", summed if only_the_sum_grew else typical)
 
 

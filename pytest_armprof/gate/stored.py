@@ -36,8 +36,9 @@ def combine(processes: Sequence[Measurement]) -> Measurement:
     cpu_share = max(process.cpu_share for process in processes)
 
     def at_best(process: Measurement, probe: str) -> float:
-        # A time that is mostly waiting says nothing about the machine's speed.
-        return process.probes[probe] * (best.value / process.value if cpu_share > 0.5 else 1)
+        # Neither waiting nor the loss of a core says anything about the machine's speed.
+        faster = best.value * best.parallelism / (process.value * process.parallelism)
+        return process.probes[probe] * (faster if cpu_share > 0.5 else 1)
 
     return replace(
         best,

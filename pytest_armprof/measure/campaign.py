@@ -12,19 +12,20 @@ from pathlib import Path
 
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.gate.paired import SCREENING_PAIRS
-from pytest_armprof.measure import trees
-from pytest_armprof.measure.digests import sources_of
+from pytest_armprof.measure.code import trees
+from pytest_armprof.measure.code.digests import sources_of
+from pytest_armprof.measure.code.finder import Finder, OldCode
+from pytest_armprof.measure.code.project import Project
+from pytest_armprof.measure.code.provenance import Provenance
+from pytest_armprof.measure.code.trees import NoPairingError, Tree
 from pytest_armprof.measure.evidence import Evidence
 from pytest_armprof.measure.launch import Invocation, Side
 from pytest_armprof.measure.messages import Collection, PerfTest
-from pytest_armprof.measure.old_code import Finder, OldCode
 from pytest_armprof.measure.outcomes import Outcome, outcome_of
-from pytest_armprof.measure.pairing import Launcher, ProcessPair
+from pytest_armprof.measure.pairing import ProcessPair
 from pytest_armprof.measure.processes import Scratch
-from pytest_armprof.measure.project import Project
-from pytest_armprof.measure.provenance import Provenance
 from pytest_armprof.measure.settings import Settings
-from pytest_armprof.measure.trees import NoPairingError, Tree
+from pytest_armprof.measure.workers import Launcher
 from pytest_armprof.model import Baseline, Code, Machine
 from pytest_armprof.profiling import clock
 from pytest_armprof.units import plural
@@ -116,7 +117,8 @@ class Campaign:
                     progress(f"measuring {plural(len(suspected), 'test')} again to be sure", True)
                 if not all(evidence.suspects for evidence in suspected):
                     time.sleep(_PAUSE_SECONDS)
-        self._attribute(tests, known, progress)
+        if self._settings.mode == "gate":
+            self._attribute(tests, known, progress)
         return {evidence.test.id: self.outcome(evidence) for evidence in tests}
 
     def outcome(self, evidence: Evidence) -> Outcome:
@@ -171,23 +173,12 @@ class Campaign:
             self._old_tests |= pair.old_tests.keys() - {evidence.old_id for evidence in group}
 
     def _attribute(self, tests: Sequence[Evidence], known: set[str], progress: Progress) -> None:
-        slower = {
-            evidence: [
-                *{
-                    unit.key: unit
-                    for unit, target in evidence.targets()
-                    if (decision := evidence.paired_decision(target))
-                    and decision.verdict == "regressed"
-                }.values()
-            ]
-            for evidence in tests
-            if self._settings.mode == "gate" and not evidence.error and not evidence.one_at_a_time
-        }
-        for group in _by_old_tree([evidence for evidence, units in slower.items() if units]):
+        slower = [e for e in tests if e.slower_units and not e.error and not e.one_at_a_time]
+        for group in _by_old_tree(slower):
             with self._pair(group) as pair:
                 for evidence in group:
                     progress(f"looking for the cause in {evidence.test.id}", False)
-                    pair.attribute(evidence, known, slower[evidence])
+                    pair.attribute(evidence, known)
 
     def _pair(self, group: list[Evidence]) -> ProcessPair:
         files = tuple(dict.fromkeys(e.test.file for e in group if e.test.file))
@@ -196,10 +187,8 @@ class Campaign:
             wanted = [e.old_id.partition("::")[0] for e in group if e.old_id != e.test.id]
             old_files = tuple(dict.fromkeys([*files, *wanted, *self._deleted_tests(code.tree)]))
             python = self._settings.old_python or sys.executable
-            old = (
-                Side(_OLD_WORKER, code.tree.root, old_files, python, self._provenance.copies),
-                code.tree,
-            )
+            side = Side(_OLD_WORKER, code.tree.root, old_files, python, self._provenance.copies)
+            old = side, code.tree
         return ProcessPair(self._launcher, self._provenance, new, old, self._rng)
 
     def _deleted_tests(self, tree: Tree) -> list[str]:

@@ -9,8 +9,8 @@ from functools import cached_property
 from pytest_armprof.gate import paired, stored
 from pytest_armprof.gate.decision import Decision
 from pytest_armprof.gate.policy import glob_matches
+from pytest_armprof.measure.code.finder import OldCode
 from pytest_armprof.measure.messages import FIRST_CALL, WHOLE_TEST, PerfTest, Waiting
-from pytest_armprof.measure.old_code import OldCode
 from pytest_armprof.measure.samples import Sample, pair_of
 from pytest_armprof.measure.settings import Settings
 from pytest_armprof.measure.turns import Pace
@@ -165,6 +165,11 @@ class Evidence:
     @property
     def suspects(self) -> int:
         return sum(decision.verdict == "inconclusive" for decision in self._paired.values())
+
+    @property
+    def slower_units(self) -> list[Unit]:
+        slower = {target for target, found in self._paired.items() if found.verdict == "regressed"}
+        return [unit for unit in self.units.values() if slower.intersection(unit.targets)]
 
     def processes(self, unit: Unit, target: Target) -> list[Measurement]:
         found = [s for s in unit.samples if s.series(target.path, target.metric)]

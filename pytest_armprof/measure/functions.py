@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
-from pytest_armprof.measure.redirect import in_project
+from pytest_armprof.measure.code.redirect import in_project
 
 _PLUGIN = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_armprof.baselines import sources
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.json_text import InvalidFileError
-from pytest_armprof.measure.git import Repository, TreeEntry
+from pytest_armprof.measure.code.git import Repository, TreeEntry
 from pytest_armprof.model import Report, Series
 
 _MOST_COMMITS = 500

@@ -9,11 +9,11 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_armprof.measure import redirect
+from pytest_armprof.measure.code import redirect
+from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.redirect import Redirect
 from pytest_armprof.measure.environment import THREAD_VARIABLES
 from pytest_armprof.measure.messages import Job
-from pytest_armprof.measure.project import PLUGIN_PACKAGES, Project
-from pytest_armprof.measure.redirect import Redirect
 
 # These would start coverage or a debugger in the worker, or let it write the job's summary.
 _NOT_FOR_WORKERS = ("COV_CORE_", "COVERAGE_PROCESS_", "GITHUB_STEP_SUMMARY", "PYTEST_CURRENT_TEST")

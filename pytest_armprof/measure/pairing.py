@@ -8,16 +8,15 @@ from dataclasses import replace
 from typing import Self
 
 from pytest_armprof.measure import attribution
+from pytest_armprof.measure.code.provenance import Provenance
+from pytest_armprof.measure.code.trees import Tree
 from pytest_armprof.measure.evidence import Evidence, Unit
-from pytest_armprof.measure.launch import Invocation, Side, prepare
+from pytest_armprof.measure.launch import Side
 from pytest_armprof.measure.messages import FIRST_CALL, Finished, Waiting
-from pytest_armprof.measure.processes import Scratch, available_memory
-from pytest_armprof.measure.project import Project
-from pytest_armprof.measure.provenance import Provenance
+from pytest_armprof.measure.processes import available_memory
 from pytest_armprof.measure.samples import Sample
-from pytest_armprof.measure.trees import Tree
 from pytest_armprof.measure.turns import Turns, function_passes
-from pytest_armprof.measure.workers import TestEndedError, Worker, WorkerError
+from pytest_armprof.measure.workers import Launcher, TestEndedError, Worker, WorkerError
 
 Event = Waiting | Finished
 Visit = Callable[[Unit, list[Worker]], None]
@@ -29,21 +28,6 @@ _REPEATED = (
 _SKIPPED = (
     "\n  Workers pose as pytest-xdist's. If it must skip there, mark it armprof(in_process=True)"
 )
-
-
-class Launcher:
-    def __init__(
-        self, invocation: Invocation, project: Project, scratch: Scratch, timeout: float
-    ) -> None:
-        self._invocation = invocation
-        self._scratch = scratch
-        self._timeout = timeout
-        self.project = project
-
-    def start(self, side: Side, seed: int) -> Worker:
-        home = self._scratch.new_folder("worker")
-        launch = prepare(side, self._invocation, self.project, home, seed)
-        return Worker(self._scratch, launch, home, self._timeout)
 
 
 class ProcessPair:
@@ -97,8 +81,8 @@ class ProcessPair:
         for unit, new, old in taken:
             evidence.add(unit, new, None if mismatched and unit.key == FIRST_CALL else old)
 
-    def attribute(self, evidence: Evidence, current_ids: set[str], units: list[Unit]) -> None:
-        """Find the functions that made these units slower. Failing to changes no verdict."""
+    def attribute(self, evidence: Evidence, current_ids: set[str]) -> None:
+        """Find the functions that made the test slower. Failing to changes no verdict."""
         assert self._tree
         roots = self._tree.root, self._launcher.project.root
 
@@ -107,8 +91,9 @@ class ProcessPair:
                 old, new = function_passes(workers, [*map(str, roots)], unit.pace)
                 unit.functions = attribution.compare(old, new, unit.pace.iterations, *roots)
 
-        spare = replace(evidence, units={u.key: u for u in units}, notes={}, _paired={})
-        spare.units = {key: replace(unit, pairs=[]) for key, unit in spare.units.items()}
+        units = evidence.slower_units
+        copies = {unit.key: replace(unit, pairs=[]) for unit in units}
+        spare = replace(evidence, units=copies, notes={}, _paired={})
         self._guarded(
             spare, lambda: self._walk(spare, current_ids, lambda u: bool(u.samples), profile)
         )
@@ -116,9 +101,8 @@ class ProcessPair:
             unit.functions = spare.units[unit.key].functions
 
     def _take(self, unit: Unit, workers: list[Worker]) -> list[Sample]:
-        samples = Turns(workers, unit.pace, self._rng).sample(
-            unit.samples[0] if unit.samples else None
-        )
+        earlier = unit.samples[0] if unit.samples else None
+        samples = Turns(workers, unit.pace, self._rng).sample(earlier)
         if workers[-1].processes.has_children:
             # Waiting for a child's work is not idle time: a slower machine stretches it too.
             samples[-1].cpu_shares = {}
@@ -136,13 +120,11 @@ class ProcessPair:
                 evidence.rounds -= 1
             else:
                 evidence.error = str(error) + _REPEATED * isinstance(error, TestEndedError)
-                evidence.fatal = (
-                    isinstance(error, WorkerError) and "new" not in self._start_failures
-                )
+                had_started = "new" not in self._start_failures
+                evidence.fatal = had_started and isinstance(error, WorkerError)
             # The other side is still in the middle of the test.
-            self._stop(
-                *(name for name, worker in self._workers.items() if worker is not error.worker)
-            )
+            others = [name for name, worker in self._workers.items() if worker is not error.worker]
+            self._stop(*others)
 
     def _walk(
         self,

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from pytest_armprof.formats.codec import decode
+from pytest_armprof.measure.code.project import Project
+from pytest_armprof.measure.code.provenance import Loaded
+from pytest_armprof.measure.code.redirect import ESCAPES_FILE
 from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.functions import FunctionTime
-from pytest_armprof.measure.launch import Launch
+from pytest_armprof.measure.launch import Invocation, Launch, Side, prepare
 from pytest_armprof.measure.messages import Collection, Finished, Waiting, pack, unpack
 from pytest_armprof.measure.processes import ProcessTree, Scratch
-from pytest_armprof.measure.provenance import Loaded
-from pytest_armprof.measure.redirect import ESCAPES_FILE
 from pytest_armprof.model import Profile
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.subjects import Turn
@@ -43,6 +44,23 @@ class TestEndedError(Exception):
         super().__init__(finished.reason)
         self.worker = worker
         self.finished = finished
+
+
+class Launcher:
+    """Starts workers, each in a home of its own."""
+
+    def __init__(
+        self, invocation: Invocation, project: Project, scratch: Scratch, timeout: float
+    ) -> None:
+        self._invocation = invocation
+        self._scratch = scratch
+        self._timeout = timeout
+        self.project = project
+
+    def start(self, side: Side, seed: int) -> Worker:
+        home = self._scratch.new_folder("worker")
+        launch = prepare(side, self._invocation, self.project, home, seed)
+        return Worker(self._scratch, launch, home, self._timeout)
 
 
 class Worker:

@@ -16,6 +16,7 @@ from pytest_armprof.formats.files import decode_text, read_bytes
 from pytest_armprof.gate import comparison
 from pytest_armprof.measure import outcomes
 from pytest_armprof.measure.messages import PerfTest
+from pytest_armprof.measure.notes import SLACK
 from pytest_armprof.measure.outcomes import Outcome
 from pytest_armprof.measure.processes import ProcessTree, Scratch
 from pytest_armprof.measure.settings import Settings
@@ -54,13 +55,10 @@ def run_command(command: Sequence[str | os.PathLike[str]], timeout: float) -> by
                     f"cannot run {words[0]}: {error.strerror}; check the command"
                 ) from None
             try:
-                problem = (
-                    status := process.leader.wait(timeout)
-                ) and f"exited with status {status}"
+                status = process.leader.wait(timeout)
+                problem = f"exited with status {status}" if status else ""
             except subprocess.TimeoutExpired:
-                problem = (
-                    f"was still running after {timeout:g} s; raise timeout= if it needs longer"
-                )
+                problem = f"was still running after {timeout:g} s; raise timeout= to allow more"
             finally:
                 process.kill()
         # One after the other, so that a warning cannot land in the middle of the profile.
@@ -101,12 +99,10 @@ def outcome_of_board(
     notes = [*dict.fromkeys(note for report in reports for note in report.notes)]
     if baseline is None and settings.mode == "gate":
         notes.append(f"There is no baseline for the board {board.facts['board']}.")
-    benchmarks = []
-    for benchmark in comparison.compare(
-        old, chosen, test.threshold or settings.threshold, test.gate
-    ):
+    benchmarks, threshold = [], test.threshold or settings.threshold
+    for benchmark in comparison.compare(old, chosen, threshold, test.gate):
         against = outcomes.label_of(baseline) if benchmark.method else None
-        slack = [outcomes.SLACK] * (benchmark.verdict == "improved" and settings.mode == "gate")
+        slack = [SLACK] * (benchmark.verdict == "improved" and settings.mode == "gate")
         benchmark = replace(benchmark, against=against, notes=(*benchmark.notes, *notes, *slack))
         if benchmark.metric == TIME and benchmark.tree:
             benchmark = outcomes.with_budget(

@@ -13,7 +13,7 @@ import pytest
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.measure.messages import FIRST_CALL, Waiting
 from pytest_armprof.model import Report, Stats
-from pytest_armprof.plugin import configuration
+from pytest_armprof.plugin import WORKER_PLUGIN, configuration
 from pytest_armprof.plugin.extensions import hooks, instrument_named, why_unavailable
 from pytest_armprof.plugin.selection import marker_settings
 from pytest_armprof.profiling.calls import Call, RunCoroutine
@@ -47,15 +47,15 @@ class FixtureProfiler(Profiler):
         read, gated = configuration.chosen_instruments(config)
         names = [*read, *gated, *marked.get("instruments", ()), *marked.get("gate_on", ())]
         instruments = [instrument_named(config, name) for name in dict.fromkeys(names)]
-        #: The instruments that were asked for but that this machine lacks, with the reasons.
-        self.unavailable = {i.name: why for i in instruments if (why := why_unavailable(i))}
+        # The instruments that were asked for but that this machine lacks, with the reasons.
+        self._unavailable = {i.name: why for i in instruments if (why := why_unavailable(i))}
         self._role = config.stash.get(ROLE, None)
         # In a worker each instrument gets a pass of its own.
-        in_worker = config.pluginmanager.has_plugin("armprof-worker")
+        in_worker = config.pluginmanager.has_plugin(WORKER_PLUGIN)
         super().__init__(
             detail_mode="details-with-events" if in_worker else configuration.detail_mode(config),
             instruments=[
-                i for i in instruments if i.name not in self.unavailable and not in_worker
+                i for i in instruments if i.name not in self._unavailable and not in_worker
             ],
         )
         self._item = item
@@ -103,7 +103,7 @@ class FixtureProfiler(Profiler):
         if self._role:
             subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
             has_parts, alike = bool(node.children), subject.repeats_first_call
-            waiting = Waiting(key, node.name, node.total, has_parts, self.unavailable, alike)
+            waiting = Waiting(key, node.name, node.total, has_parts, self._unavailable, alike)
             if stats := self._role.measure(self._item, waiting, subject):
                 self._call_stats[node.name] = stats
 

@@ -65,7 +65,7 @@ def measure_whole_test(item: pytest.Item, evidence: Evidence, profiler: FixtureP
 
     if has_parts or times_its_body(item):
         first = sum(node.total for node in original.children.values())
-        waiting = Waiting(WHOLE_TEST, item.name, first, True, profiler.unavailable)
+        waiting = Waiting(WHOLE_TEST, item.name, first, True, profiler._unavailable)
         try:
             measure_here(item, evidence, waiting, RepeatedTest(run, whole=not has_parts))
         finally:

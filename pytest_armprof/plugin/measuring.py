@@ -17,15 +17,15 @@ from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.codec import decode, encode
-from pytest_armprof.measure import snapshots
 from pytest_armprof.measure.campaign import Campaign
+from pytest_armprof.measure.code import snapshots
+from pytest_armprof.measure.code.project import Project
 from pytest_armprof.measure.evidence import Evidence
 from pytest_armprof.measure.launch import Invocation
 from pytest_armprof.measure.messages import Collection, PerfTest
 from pytest_armprof.measure.orphans import find_orphans
 from pytest_armprof.measure.outcomes import Outcome
 from pytest_armprof.measure.processes import Scratch
-from pytest_armprof.measure.project import Project
 from pytest_armprof.measure.workers import WorkerError
 from pytest_armprof.model import Baseline
 from pytest_armprof.names import short_hash

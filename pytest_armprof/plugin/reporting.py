@@ -13,7 +13,7 @@ from pytest_armprof.formats import native
 from pytest_armprof.formats.codec import decode
 from pytest_armprof.formats.files import cannot_write, check_writable, write_text
 from pytest_armprof.gate.policy import decided_anything
-from pytest_armprof.measure import snapshots
+from pytest_armprof.measure.code import snapshots
 from pytest_armprof.measure.outcomes import Outcome, timestamp
 from pytest_armprof.model import Report
 from pytest_armprof.plugin.configuration import report_paths
@@ -112,9 +112,8 @@ class Reporting:
             baseline for nodeid, baseline in measured.items() if nodeid not in self._failed
         ]
         pruned = measuring.orphans if self._config.option.armprof_prune else []
-        if any(baseline.code for baseline in baselines) and (
-            snapshot := measuring.campaign.snapshot
-        ):
+        has_code = any(baseline.code for baseline in baselines)
+        if has_code and (snapshot := measuring.campaign.snapshot):
             wanted = {b.code.snapshot for b in (*store.baselines, *baselines) if b.code}
             with store.locked():
                 snapshots.keep(snapshot, store.cache, {name for name in wanted if name})

@@ -175,7 +175,7 @@ class WorkerPlugin:
             whole = not has_parts and times_its_body(item)
             if has_parts or (whole and not self._ending):
                 waiting = Waiting(
-                    WHOLE_TEST, item.name, clock.now() - started, True, profiler.unavailable
+                    WHOLE_TEST, item.name, clock.now() - started, True, profiler._unavailable
                 )
                 stages = None if self._ending else {*profiler._recorder.root.children}
                 repeat = partial(self._repeat, item, stages)

@@ -88,7 +88,10 @@ def _items(collector: Any, workload: Workload, cases: Cases) -> list[pytest.Item
             collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=test)
         )
     finally:
-        delattr(holder, name) if hidden is test else setattr(holder, name, hidden)
+        if hidden is test:
+            delattr(holder, name)
+        else:
+            setattr(holder, name, hidden)
 
 
 def _as_test(workload: Workload) -> Callable[..., None]:

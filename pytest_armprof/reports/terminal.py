@@ -17,29 +17,17 @@ _MOST_NAMED = 3
 
 def summary(report: Report, *, parts: bool = False) -> Lines:
     """With ``parts``, each benchmark's scopes and kernels are listed under it."""
-    rows, colours = (
-        [["verdict", "benchmark", "old", "new", "change", "interval", "check"]],
-        ["bold"],
-    )
+    rows = [["verdict", "benchmark", "old", "new", "change", "interval", "check"]]
+    colours = ["bold"]
     for b in text.worst_first(report.benchmarks):
         values = text.amount(b.old, b.unit), text.amount(b.new, b.unit)
-        rows.append(
-            [
-                text.verdict(b),
-                b.id,
-                *values,
-                text.change(b),
-                text.interval(b.interval),
-                text.check(b),
-            ]
-        )
+        findings = text.change(b), text.interval(b.interval), text.check(b)
+        rows.append([text.verdict(b), b.id, *values, *findings])
         colours.append("yellow" if b.accepted else _COLOURS.get(b.verdict, ""))
         for row in _parts(b) if parts else ():
             rows.append(row)
             colours.append("")
-    lines = (
-        list(zip(text.table(rows, "llrrrrl"), colours, strict=True)) if report.benchmarks else []
-    )
+    lines = zip(text.table(rows, "llrrrrl"), colours, strict=True) if report.benchmarks else ()
     return [*lines, *_notes(report, advise=not parts), (text.tally(report.benchmarks), "bold")]
 
 

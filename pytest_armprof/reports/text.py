@@ -60,15 +60,9 @@ def amount(value: float | None, unit: str) -> str:
 
 
 def growth(old: float, new: float) -> str:
-    return (
-        percent(new / old - 1, signed=True)
-        if old and new
-        else "new"
-        if new
-        else "gone"
-        if old
-        else ""
-    )
+    if old and new:
+        return percent(new / old - 1, signed=True)
+    return "new" if new else "gone" if old else ""
 
 
 def change(benchmark: Benchmark) -> str:

@@ -67,7 +67,9 @@ def test_a_worker_that_crashes_hangs_forks_or_babbles_affects_only_its_own_test(
     run.expect(
         1, "2 failed, 5 passed", "gave no answer for 8 s", test_crash="error", test_hang="error"
     )
-    assert project.baselines().keys() == {f"test_{name}" for name in "babble fork daemon leak fine".split()}
+    assert project.baselines().keys() == {
+        f"test_{name}" for name in "babble fork daemon leak fine".split()
+    }
     eventually(lambda: not processes_of(marker))
 
 

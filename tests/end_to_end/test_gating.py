@@ -412,11 +412,17 @@ def test_removing_an_earlier_call_or_renaming_a_scope_hides_no_slowdown(project)
             with profiler.scope("{name}_too"):
                 time.sleep(0.005)
     """
-    project.sleeping().write("test_work.py", source.format(call="profiler(time.sleep, 0.02)", name="old"))
+    project.sleeping().write(
+        "test_work.py", source.format(call="profiler(time.sleep, 0.02)", name="old")
+    )
     project.commit()
     project.sleeping(SLOW).write("test_work.py", source.format(call="", name="new"))
     run = project.against().expect(1, "'new' was matched with 'old'")
-    assert run.verdicts == {"test_calls": "regressed", "test_scope::new": "regressed", "test_scope::new_too": "ok"}
+    assert run.verdicts == {
+        "test_calls": "regressed",
+        "test_scope::new": "regressed",
+        "test_scope::new_too": "ok",
+    }
 
 
 def test_a_test_that_cannot_be_repeated_fails_with_the_reason(project):

@@ -130,6 +130,11 @@ def test_a_baseline_whose_best_process_had_slow_probes_raises_no_alarm():
     assert "speed differs" in decision.notes[0]
 
 
+def test_a_baseline_does_not_take_lost_cores_for_a_slower_machine():
+    old = stored.combine([replace(timed(100), parallelism=2), timed(200), timed(200)])
+    assert (old.value, old.parallelism, old.probes) == (100, 2, {"loop": 1})
+
+
 @pytest.mark.parametrize(
     ("cores_before", "cores_now", "value", "lenient", "verdict"),
     [

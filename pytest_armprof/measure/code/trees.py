@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from pytest_armprof.measure import snapshots
-from pytest_armprof.measure.digests import Digester, source_text
-from pytest_armprof.measure.extras import Extras, link
-from pytest_armprof.measure.git import Repository
+from pytest_armprof.measure.code import snapshots
+from pytest_armprof.measure.code.digests import Digester, source_text
+from pytest_armprof.measure.code.extras import Extras, link
+from pytest_armprof.measure.code.git import Repository
+from pytest_armprof.measure.code.project import Project
+from pytest_armprof.measure.code.snapshots import LEFT_OUT, File
 from pytest_armprof.measure.processes import ProcessTree, Scratch
-from pytest_armprof.measure.project import Project
-from pytest_armprof.measure.snapshots import LEFT_OUT, File
 
 _SUBMODULE = "160000"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from pytest_armprof.measure.project import Project
+from pytest_armprof.measure.code.project import Project
 
 _MOST_SOURCES = 12
 _IMPORTS_AND_COMMENTS = re.compile(rb"^[ \t]*(from \S+ )?import (\([^)]*\)|.*)|#.*", re.MULTILINE)

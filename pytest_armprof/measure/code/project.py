@@ -10,8 +10,8 @@ from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from pytest_armprof.measure.git import Repository
-from pytest_armprof.measure.redirect import LIBRARY_FOLDERS, in_project, inside
+from pytest_armprof.measure.code.git import Repository
+from pytest_armprof.measure.code.redirect import LIBRARY_FOLDERS, in_project, inside
 
 PLUGIN_PACKAGES = {
     name: os.path.realpath(import_module(name).__path__[0])

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.measure import snapshots, trees
-from pytest_armprof.measure.digests import Digester
-from pytest_armprof.measure.git import Repository
+from pytest_armprof.measure.code import snapshots, trees
+from pytest_armprof.measure.code.digests import Digester
+from pytest_armprof.measure.code.git import Repository
+from pytest_armprof.measure.code.project import Project
+from pytest_armprof.measure.code.snapshots import File, UnusableSnapshotError
+from pytest_armprof.measure.code.trees import NoPairingError, Tree
 from pytest_armprof.measure.processes import Scratch
-from pytest_armprof.measure.project import Project
-from pytest_armprof.measure.snapshots import File, UnusableSnapshotError
-from pytest_armprof.measure.trees import NoPairingError, Tree
 from pytest_armprof.model import Baseline, Code
 
 _FETCH = "run git fetch --unshallow, or check out with fetch-depth: 0"

@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from pytest_armprof.measure.digests import source_text, top_package
-from pytest_armprof.measure.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.digests import source_text, top_package
+from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
 
 _NAMESPACE_DEPTH = 3
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from pytest_armprof.measure.copies import installed_copies
-from pytest_armprof.measure.digests import source_text
-from pytest_armprof.measure.project import PLUGIN_PACKAGES, Project
-from pytest_armprof.measure.redirect import LIBRARY_FOLDERS, inside
-from pytest_armprof.measure.trees import Tree
+from pytest_armprof.measure.code.copies import installed_copies
+from pytest_armprof.measure.code.digests import source_text
+from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.redirect import LIBRARY_FOLDERS, inside
+from pytest_armprof.measure.code.trees import Tree
 
 
 @dataclass

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from pytest_armprof.measure.project import Project
+from pytest_armprof.measure.code.project import Project
 
 MAX_FILE_BYTES = 5 << 20
 MAX_SNAPSHOT_BYTES = 100 << 20

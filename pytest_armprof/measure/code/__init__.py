@@ -1,0 +1,1 @@
+"""The project's code: finding an older version, laying it out, and proving which one ran."""
