@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import timeit
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 
@@ -44,6 +45,7 @@ def scopes():
         "floor": "with empty: now(); now()",
         "idle scope": "with scope('a'): pass",
         "recorded scope": "with profiler.scope('a'): pass",
+        "recorded module-level scope": "with scope('a'): pass",
         "codetiming": "with Timer('a', logger=None): pass",
         "VizTracer": "with viz.log_event('a'): pass",
         "OpenTelemetry": "with otel.start_as_current_span('a'): pass",
@@ -55,7 +57,8 @@ def scopes():
         for name, statement in statements.items():
             if name == "VizTracer":
                 viz.start()
-            rounds[-1][name] = timeit.timeit(statement, number=2048, globals=names)
+            with names["profiler"] if name.startswith("recorded") else nullcontext():
+                rounds[-1][name] = timeit.timeit(statement, number=2048, globals=names)
             viz.stop()
     for name in statements:
         base = "empty with" if name == "idle scope" else "floor"

@@ -74,14 +74,16 @@ def benchmarks():
     for count in (100, 1000):
         test = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\n"
         Path("test_it.py").write_text(test + "def test_it(profiler, n): profiler(sum, range(99))")
-        options = "--armprof-update", "--armprof-max-time=0.01", "--armprof-json=report.json"
-        seconds = run(f"updating {count} benchmarks", "-m", "pytest", *options)
-        started = time.perf_counter()
-        for file in (Path("report.json"), *Path().glob(".armprof/*/*.json")):
-            native.read(file)
-        print(
-            f"  reading and validating all of it: {(time.perf_counter() - started) / seconds:.1%}"
-        )
+        pytest = "-m", "pytest", "--armprof-max-time=0.01", "--armprof-json=report.json"
+        # A limit so wide that every benchmark is decided by the same number of pairs.
+        gate = "--armprof-threshold=100", "--armprof-html=report.html"
+        for job, options in (("updating", ["--armprof-update"]), ("gating", gate)):
+            seconds = run(f"{job} {count} benchmarks", *pytest, *options)
+            started = time.perf_counter()
+            for file in (Path("report.json"), *Path().glob(".armprof/*/*.json")):
+                native.read(file)
+            share = (time.perf_counter() - started) / seconds
+            print(f"  reading and validating every file: {share:.1%}", flush=True)
 
 
 if __name__ == "__main__":

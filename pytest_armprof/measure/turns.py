@@ -104,9 +104,8 @@ class Turns:
     def _timed_turns(self) -> bool:
         """False if they were abandoned, because native threads were short of cores."""
         pace = self._pace
-        may_hold_back = len(self._stations) == 2 and not (
-            pace.one_thread or pace.threads_are_pinned
-        )
+        is_held = pace.one_thread or pace.threads_are_pinned
+        may_hold_back = len(self._stations) == 2 and not is_held
         before = [station.thread_times() for station in self._stations]
         block = pace.turns
         while True:
