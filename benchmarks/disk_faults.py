@@ -35,7 +35,7 @@ def mount(*arguments):
 
 @contextmanager
 def full(folder, pages_left=0):
-    filler = folder / "filler"
+    filler = folder / "ballast"
     filler.write_bytes(bytes(PAGE * (os.statvfs(folder).f_bavail - pages_left)))
     yield
     filler.unlink()
