@@ -240,6 +240,7 @@ class Benchmark:
     new_samples: tuple[float, ...] = ()
     cpu_share: float = 0.0
     spread: float = 0.0
+    parallelism: float = 1.0
     probes: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()

@@ -69,6 +69,7 @@ def _benchmark(baseline: Baseline, measured: Measurement) -> Benchmark:
         test=baseline.test,
         cpu_share=measured.cpu_share,
         spread=measured.spread,
+        parallelism=measured.parallelism,
         probes=measured.probes,
         tree=(_tree(name, measured.value, measured.parts),) if measured.metric == TIME else (),
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate import matching, recorded
 from pytest_armprof.gate.policy import glob_matches
-from pytest_armprof.model import Benchmark, Measurement, Report, parts_of
+from pytest_armprof.model import Benchmark, Change, Measurement, Report, parts_of
 
 # The evaluation kit renamed the unit of its bus counters.
 _SAME_UNIT = {"beats": "cycles", "cycles (approx)": "cycles"}
@@ -24,6 +24,7 @@ def measurement_of(benchmark: Benchmark) -> Measurement:
         benchmark.unit,
         benchmark.cpu_share,
         benchmark.spread,
+        benchmark.parallelism,
         probes=benchmark.probes if value else {},
         parts=parts_of(benchmark),
     )
@@ -74,8 +75,8 @@ def compare(
             )
         else:
             changes = matching.changes(earlier.parts, after.parts)
-            judged.append(replace(_judged(blank, earlier, after, len(new)), changes=changes))
-            judged += _layers(judged[-1], earlier, after, gate)
+            judged.append(_judged(blank, earlier, after, len(new), changes))
+            judged += _layers(blank, earlier, after, changes, gate)
     return judged
 
 
@@ -88,6 +89,7 @@ def _without_verdict(benchmark: Benchmark, threshold: float) -> Benchmark:
         new_samples=benchmark.new_samples,
         cpu_share=benchmark.cpu_share,
         spread=benchmark.spread,
+        parallelism=benchmark.parallelism,
         probes=benchmark.probes,
         tree=benchmark.tree,
         details=benchmark.details,
@@ -97,17 +99,30 @@ def _without_verdict(benchmark: Benchmark, threshold: float) -> Benchmark:
 
 
 def _judged(
-    benchmark: Benchmark, old: Measurement, new: Measurement, comparisons: int
+    benchmark: Benchmark,
+    old: Measurement,
+    new: Measurement,
+    comparisons: int,
+    changes: Sequence[Change] = (),
 ) -> Benchmark:
     decision = recorded.judge(old, new, benchmark.threshold or 0, comparisons)
-    decided = decision.applied_to(benchmark)
-    return replace(decided, checks=(decision.method,), old=old.value, old_samples=old.samples)
+    return replace(
+        decision.applied_to(benchmark),
+        checks=(decision.method,),
+        old=old.value * decision.old_scale,
+        old_samples=old.samples,
+        changes=tuple(replace(part, old=part.old * decision.old_scale) for part in changes),
+    )
 
 
 def _layers(
-    whole: Benchmark, old: Measurement, new: Measurement, gate: Sequence[str]
+    whole: Benchmark,
+    old: Measurement,
+    new: Measurement,
+    changes: Sequence[Change],
+    gate: Sequence[str],
 ) -> Iterator[Benchmark]:
-    for change in whole.changes:
+    for change in changes:
         if change.old and change.new and _is_named(change.path, gate):
             sides = (old, change.old), (new, change.new)
             before, after = (replace(side, value=value, samples=(value,)) for side, value in sides)
@@ -119,7 +134,7 @@ def _layers(
                 tree=(),
                 details=(),
             )
-            yield _judged(_without_verdict(layer, whole.threshold or 0), before, after, 1)
+            yield _judged(layer, before, after, 1)
 
 
 def _is_named(path: str, patterns: Sequence[str]) -> bool:

@@ -22,6 +22,8 @@ class Decision:
     notes: tuple[str, ...] = ()
     # The ratio is of summed times, because the typical call did not change.
     summed: bool = False
+    # What brings a stored value to the machine's present speed. The ratio is against that.
+    old_scale: float = 1.0
 
     def applied_to(self, benchmark: Benchmark) -> Benchmark:
         return replace(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import geometric_mean, median, median_low
+from statistics import geometric_mean, median, median_high
 
 from pytest_armprof.gate.decision import Decision
 from pytest_armprof.model import TIME, Measurement, Verdict
@@ -22,7 +22,7 @@ _LEAST_MACHINE_FACTOR = 0.75
 # A neighbour that runs as many threads as the benchmark does takes half of its cores.
 _MOST_CORES_LOST = 2.0
 
-_OTHER_SPEED = "The machine's speed differs from the baseline's, and the change allows for that."
+_OTHER_SPEED = "The machine's speed differs from the baseline's, so the old time is scaled."
 _FEWER_CORES = "It got fewer cores than the baseline did, and the limit allows for that."
 
 
@@ -33,20 +33,26 @@ def combine(processes: Sequence[Measurement]) -> Measurement:
     typical process would have read at that value.
     """
     best = min(processes, key=lambda process: process.value)
-    cpu_share = max(process.cpu_share for process in processes)
-
-    def at_best(process: Measurement, probe: str) -> float:
-        # Neither waiting nor the loss of a core says anything about the machine's speed.
-        faster = best.value * best.parallelism / (process.value * process.parallelism)
-        return process.probes[probe] * (faster if cpu_share > 0.5 else 1)
-
+    cpu_share = median_high(process.cpu_share for process in processes)
+    # The loss of a core says nothing about the speed of one.
+    at_best = [
+        probes_at(replace(p, cpu_share=cpu_share), best.value * best.parallelism / p.parallelism)
+        for p in processes
+    ]
     return replace(
         best,
         samples=tuple(process.value for process in processes),
         cpu_share=cpu_share,
         spread=median(process.spread for process in processes),
-        probes={probe: median(at_best(p, probe) for p in processes) for probe in best.probes},
+        probes={name: median(probes[name] for probes in at_best) for name in best.probes},
     )
+
+
+def probes_at(measured: Measurement, value: float) -> dict[str, float]:
+    """What the probes would read on a machine where the same code gave ``value``."""
+    # A time that is mostly waiting says nothing about the machine's speed.
+    factor = value / measured.value if measured.cpu_share > 0.5 else 1
+    return {name: time * factor for name, time in measured.probes.items()}
 
 
 def judge(
@@ -55,34 +61,37 @@ def judge(
     """``lenient`` fails only what no state of the machine could explain."""
     noise = _noise(old, processes, lenient)
 
-    def ratio_of(new: Measurement) -> float:
-        return _corrected(old, new, max(_machine(old, new), _LEAST_MACHINE_FACTOR))
+    def speed_of(new: Measurement) -> float:
+        return _stretch(old, max(_machine(old, new), _LEAST_MACHINE_FACTOR))
 
-    def limit_of(new: Measurement) -> float:
+    def ratio_of(new: Measurement) -> float:
+        return new.value / old.value / speed_of(new)
+
+    def cores_lost(new: Measurement) -> float:
         # No single-threaded probe sees a neighbour take cores from a threaded benchmark.
         lost = max(old.parallelism / new.parallelism, 1)
-        return (1 + threshold + noise) * (lost if lenient else min(lost, _MOST_CORES_LOST))
+        return _stretch(old, lost if lenient else min(lost, _MOST_CORES_LOST))
 
-    kindest_first = sorted(processes, key=lambda new: ratio_of(new) / limit_of(new))
-    ratios = [ratio_of(new) for new in processes]
-    if old.cpu_share > 0.5 and len(processes) > 2:
-        # A probe that is interrupted excuses too much, so one process can be outvoted.
-        deciding, ratio = kindest_first[1], median_low(ratios)
-    else:
-        deciding, ratio = kindest_first[0], min(ratios)
-    best = min(processes, key=lambda new: new.value)
+    kindest_first = sorted(processes, key=lambda new: ratio_of(new) / cores_lost(new))
+    # A probe that is interrupted excuses too much, so one process can be outvoted.
+    outvoted = 1 if old.cpu_share > 0.5 and len(processes) > 2 else 0
+    deciding = kindest_first[outvoted]
+    ratio, limit = ratio_of(deciding), (1 + threshold + noise) * cores_lost(deciding)
+    cautious = deciding.value / old.value / _stretch(old, min(_machine(old, deciding), 1))
     verdict: Verdict = "ok"
-    if ratio_of(deciding) > limit_of(deciding):
+    if ratio > limit:
         verdict = "regressed"
-    elif _corrected(old, best, min(_machine(old, best), 1)) * (1 + threshold + noise) < 1:
+    elif cautious * (1 + threshold + noise) < 1:
         verdict = "improved"
     notes = []
-    if abs(best.value / old.value / ratio - 1) > 0.02:
+    if abs(speed_of(deciding) - 1) > 0.02:
         notes.append(_OTHER_SPEED)
-    if old.parallelism > 1.25 * deciding.parallelism:
+    if cores_lost(deciding) > 1.25:
         notes.append(_FEWER_CORES)
-    interval = ratio * (1 + threshold) / limit_of(deciding), ratio * (1 + noise)
-    return Decision(verdict, "stored", ratio, interval, limit_of(deciding) - 1, tuple(notes))
+    interval = ratio * (1 + threshold) / limit, ratio * (1 + noise)
+    return Decision(
+        verdict, "stored", ratio, interval, limit - 1, tuple(notes), old_scale=speed_of(deciding)
+    )
 
 
 def _noise(old: Measurement, processes: Sequence[Measurement], lenient: bool) -> float:
@@ -101,6 +110,6 @@ def _machine(old: Measurement, new: Measurement) -> float:
     return geometric_mean([new.probes[name] / old.probes[name] for name in shared] or [1.0])
 
 
-def _corrected(old: Measurement, new: Measurement, machine: float) -> float:
-    """New over old, for a machine that stretches time on the CPU by this much."""
-    return new.value / old.value / (old.cpu_share * machine + 1 - old.cpu_share)
+def _stretch(old: Measurement, on_cpu: float) -> float:
+    """What the stored value is multiplied by when its time on the CPU is."""
+    return old.cpu_share * on_cpu + 1 - old.cpu_share

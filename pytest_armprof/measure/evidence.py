@@ -104,6 +104,9 @@ class Evidence:
                     self.error = f"{reason}, so it cannot be gated; gate on something else here"
                 elif name in asked:
                     self.note(f"{reason}.")
+        # One slow first call may be an interruption.
+        pace = self.units[waiting.key].pace
+        pace.first_call = min(pace.first_call, waiting.first_call)
         return self.units[waiting.key]
 
     def note(self, text: str) -> None:

@@ -121,7 +121,7 @@ def _benchmark(evidence: Evidence, unit: Unit, target: Target, measured: Measure
         new_samples=measured.samples,
         cpu_share=measured.cpu_share,
         spread=measured.spread,
-        probes=measured.probes,
+        parallelism=measured.parallelism,
         tree=profile.tree,
         details=profile.details,
     )
@@ -132,6 +132,7 @@ def _benchmark(evidence: Evidence, unit: Unit, target: Target, measured: Measure
         benchmark = _by_record(benchmark, by_record, evidence, target, measured)
     notes = (*benchmark.notes, *notes_on(benchmark, evidence, unit, target), *evidence.notes)
     benchmark = with_budget(replace(benchmark, notes=notes), measured.value)
+    benchmark = replace(benchmark, probes=stored.probes_at(measured, benchmark.new or 1))
     if evidence.settings.mode == "noise":
         pairs = evidence.pairs(unit, target.path, target.metric)
         return replace(benchmark, detectable=paired.smallest_detectable(pairs) if pairs else None)
@@ -213,17 +214,27 @@ def _by_record(
 ) -> Benchmark:
     old = evidence.recorded(target)
     assert old is not None
-    # At today's speed, or on a slower machine the largest part would always seem to have grown.
-    # An update shows the very value that it replaces.
-    scale = new.value / decision.ratio / old.value if evidence.settings.mode == "gate" else 1
+    if evidence.settings.mode == "update":
+        # An update shows the very value that it replaces, and the one that it stores.
+        ratio, allowance = new.value / old.value, 1 + (decision.detectable or 0)
+        interval = ratio / allowance, ratio * allowance
+        decision = Decision(decision.verdict, "stored", ratio, interval, decision.detectable)
+    # Scaled, or on a slower machine the largest part would always seem to have grown.
+    before = old.value * decision.old_scale
+    after = before * decision.ratio
     changes = (
-        Change(path, old.parts.get(path, 0) * scale, new.parts.get(path, 0))
+        Change(
+            path,
+            old.parts.get(path, 0) * before / old.value,
+            new.parts.get(path, 0) * after / new.value,
+        )
         for path in new.parts | old.parts
     )
     return replace(
         decision.applied_to(benchmark),
         against=label_of(evidence.baseline),
-        old=old.value * scale,
+        old=before,
+        new=after,
         old_samples=old.samples,
         changes=tuple(changes),
     )

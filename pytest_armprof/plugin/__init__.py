@@ -33,6 +33,12 @@ def pytest_configure(config: pytest.Config) -> None:
         take_role(config)
 
 
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if idle := options.typed_in_vain(config):
+        text = f"armprof: {idle[0]} does nothing without --armprof; nothing was measured"
+        terminalreporter.write_line(text, yellow=True)
+
+
 def pytest_pycollect_makeitem(collector: pytest.Collector, obj: object) -> list[pytest.Item] | None:
     # Nothing can be a workload unless the decorator has been imported.
     if "pytest_armprof.workloads" not in sys.modules:

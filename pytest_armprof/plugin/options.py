@@ -91,3 +91,11 @@ def key(name: str) -> str:
 def asks_for_measuring(config: pytest.Config) -> bool:
     given = (getattr(config.option, key(name)) for name in _ASK_FOR_MEASURING)
     return bool(config.option.armprof) or any(value not in (None, False) for value in given)
+
+
+def typed_in_vain(config: pytest.Config) -> list[str]:
+    """The gate's options on a command line that gates nothing. In addopts they are defaults."""
+    names = (*_SETTINGS, *_SWITCHES, *(f"no-{name}" for name in _SWITCHES), "accept", "gate-on")
+    for_gating = {f"--armprof-{name}" for name in names if name != "details"}
+    typed = (str(word).partition("=")[0] for word in config.invocation_params.args)
+    return [] if asks_for_measuring(config) else [word for word in typed if word in for_gating]

@@ -17,7 +17,7 @@ from pytest_armprof.measure.code import snapshots
 from pytest_armprof.measure.outcomes import Outcome, timestamp
 from pytest_armprof.model import Report
 from pytest_armprof.plugin.configuration import report_paths
-from pytest_armprof.plugin.measuring import Measuring
+from pytest_armprof.plugin.run import Run
 from pytest_armprof.reports import terminal
 from pytest_armprof.reports.text import printable
 from pytest_armprof.units import plural
@@ -26,10 +26,10 @@ _MOST_LISTED = 20
 
 
 class Reporting:
-    def __init__(self, config: pytest.Config, measuring: Measuring) -> None:
+    def __init__(self, config: pytest.Config, run: Run) -> None:
         self._config = config
-        self._measuring = measuring
-        self._settings = measuring.settings
+        self._run = run
+        self._settings = run.settings
         self._paths = report_paths(config)
         for path in self._paths.values():
             check_writable(path)
@@ -46,7 +46,7 @@ class Reporting:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not self._measuring.ran:
+        if not self._run.has_measured:
             return
         finished = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
         self._report = report = self._build_report()
@@ -71,17 +71,17 @@ class Reporting:
     def _build_report(self) -> Report:
         outcomes = [outcome for _, outcome in sorted(self._outcomes.values(), key=lambda o: o[0])]
         benchmarks = {b.id: b for outcome in outcomes for b in outcome.benchmarks}
-        notes = list(self._measuring.notes)
+        notes = list(self._run.notes)
         if idle := [test for test, outcome in self._outcomes.values() if not outcome.benchmarks]:
             notes.append(f"Nothing to measure in: {_listed(idle)}")
-        orphans = sorted({baseline.test for baseline in self._measuring.orphans})
+        orphans = sorted({baseline.test for baseline in self._run.orphans})
         if orphans and not self._config.option.armprof_prune:
             notes.append(f"Orphaned baselines (--armprof-prune deletes them): {_listed(orphans)}")
         return Report(
             tuple(benchmarks.values()),
             created=timestamp(),
-            machine=self._measuring.machine,
-            commit=self._measuring.project.head,
+            machine=self._run.machine,
+            commit=self._run.project.head,
             environment={k: v for outcome in outcomes for k, v in outcome.environment.items()},
             notes=tuple(notes),
         )
@@ -106,14 +106,14 @@ class Reporting:
         return fails
 
     def _store_baselines(self, report: Report) -> None:
-        measuring, store = self._measuring, self._measuring.store
+        run, store = self._run, self._run.store
         measured = {nodeid: o.baseline for nodeid, (_, o) in self._outcomes.items() if o.baseline}
         baselines = [
             baseline for nodeid, baseline in measured.items() if nodeid not in self._failed
         ]
-        pruned = measuring.orphans if self._config.option.armprof_prune else []
+        pruned = run.orphans if self._config.option.armprof_prune else []
         has_code = any(baseline.code for baseline in baselines)
-        if has_code and (snapshot := measuring.campaign.snapshot):
+        if has_code and (snapshot := run.campaign.snapshot):
             wanted = {b.code.snapshot for b in (*store.baselines, *baselines) if b.code}
             with store.locked():
                 snapshots.keep(snapshot, store.cache, {name for name in wanted if name})
@@ -121,7 +121,7 @@ class Reporting:
         self._closing.append((f"Stored {plural(len(baselines), 'baseline')} in {store.folder}", ""))
         if pruned:
             self._closing.append((f"Pruned: {_listed(sorted({b.test for b in pruned}))}", ""))
-        if failed := sorted(self._failed & measuring.tests.keys()):
+        if failed := sorted(self._failed & run.tests.keys()):
             self._closing.append((f"Not stored, as they did not pass: {_listed(failed)}", "yellow"))
 
     def _write_reports(self, report: Report) -> None:

@@ -26,14 +26,16 @@ def take_role(config: pytest.Config) -> None:
 
     from pytest_armprof.plugin.measuring import Measuring
     from pytest_armprof.plugin.reporting import Reporting
+    from pytest_armprof.plugin.run import Run
     from pytest_armprof.plugin.verdicts import Verdicts
 
     census = Census()
     with usage_errors():
-        measuring = Measuring(config, census)
-        verdicts = config.stash[ROLE] = Verdicts(measuring)
+        run = Run(config)
+        measuring = Measuring(config, run, census)
+        verdicts = config.stash[ROLE] = Verdicts(run)
         plugins = {"census": census, "measuring": measuring, "verdicts": verdicts}
         if not hasattr(config, "workerinput"):
-            plugins["reporting"] = Reporting(config, measuring)
+            plugins["reporting"] = Reporting(config, run)
     for name, plugin in plugins.items():
         manager.register(plugin, f"armprof-{name}")

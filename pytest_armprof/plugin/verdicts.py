@@ -14,7 +14,7 @@ from pytest_armprof.measure.outcomes import Outcome
 from pytest_armprof.model import TIME, Benchmark, Stats
 from pytest_armprof.plugin import in_process
 from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
-from pytest_armprof.plugin.measuring import Measuring
+from pytest_armprof.plugin.run import Run
 from pytest_armprof.plugin.selection import describe, identity
 from pytest_armprof.profiling.details import plain
 from pytest_armprof.profiling.subjects import RepeatedCall
@@ -25,8 +25,8 @@ _NOT_RUN = pytest.StashKey[bool]()
 
 
 class Verdicts:
-    def __init__(self, measuring: Measuring) -> None:
-        self._measuring = measuring
+    def __init__(self, run: Run) -> None:
+        self._run = run
         self._here: dict[str, Evidence] = {}
         # A rerun gets the first verdict again, or rerunning would erase a regression.
         self._from_boards: dict[str, Outcome] = {}
@@ -35,7 +35,7 @@ class Verdicts:
         if evidence := self._evidence_here(item):
             in_process.measure_here(item, evidence, waiting, subject)
             return subject.stats() if subject.times else None
-        stats = self._measuring.outcomes.get(identity(item), Outcome()).calls.get(waiting.key)
+        stats = self._run.outcomes.get(identity(item), Outcome()).calls.get(waiting.key)
         return stats and replace(stats, name=waiting.name)
 
     def before_ingesting(self) -> None:
@@ -43,7 +43,7 @@ class Verdicts:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        outcome = self._measuring.outcomes.get(identity(item))
+        outcome = self._run.outcomes.get(identity(item))
         if outcome and outcome.fatal:
             # What crashed or hung a worker would do the same to the whole run.
             item.stash[_NOT_RUN] = True
@@ -70,15 +70,15 @@ class Verdicts:
         return report
 
     def _evidence_here(self, item: pytest.Item) -> Evidence | None:
-        test = self._measuring.tests.get(identity(item))
-        if test is None or not test.in_process or test.id in self._measuring.outcomes:
+        test = self._run.tests.get(identity(item))
+        if test is None or not test.in_process or test.id in self._run.outcomes:
             return None
         if test.id not in self._here:
-            self._here[test.id] = self._measuring.evidence_for(test)
+            self._here[test.id] = self._run.evidence_for(test)
         return self._here[test.id]
 
     def _outcome(self, item: pytest.Item, profiler: FixtureProfiler) -> Outcome:
-        measuring, test = self._measuring, identity(item)
+        run, test = self._run, identity(item)
         if profiler._ingested:
             from pytest_armprof.plugin.boards import outcome_of_board
 
@@ -87,14 +87,14 @@ class Verdicts:
                     item, "it both ingests a log and measures a call; split it in two"
                 )
             if test not in self._from_boards:
-                about = describe(item), profiler._ingested, measuring.store, measuring.settings
+                about = describe(item), profiler._ingested, run.store, run.settings
                 self._from_boards[test] = outcome_of_board(*about)
             return self._from_boards[test]
         if evidence := self._evidence_here(item):
             if not profiler._keys:
                 in_process.measure_whole_test(item, evidence, profiler)
-            measuring.outcomes[test] = measuring.campaign.outcome(self._here.pop(test))
-        outcome = measuring.outcomes.get(test)
+            run.outcomes[test] = run.campaign.outcome(self._here.pop(test))
+        outcome = run.outcomes.get(test)
         if outcome is None:
             return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
         if outcome.error:
@@ -104,8 +104,8 @@ class Verdicts:
             if outcome.worker_failure:
                 reason = f"once its calls are repeated it fails early: {outcome.worker_failure}"
             return _unmeasured(item, reason)
-        gating = measuring.settings.mode == "gate"
-        if gating and not outcome.benchmarks and measuring.store.find(test, measuring.machine):
+        gating = run.settings.mode == "gate"
+        if gating and not outcome.benchmarks and run.store.find(test, run.machine):
             return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")
         return outcome
 
@@ -119,7 +119,7 @@ class Verdicts:
             item.user_properties.append((f"armprof_verdict{suffix}", benchmark.verdict))
             if benchmark.ratio is not None:
                 item.user_properties.append((f"armprof_ratio{suffix}", round(benchmark.ratio, 4)))
-        against = self._measuring.settings.against is not None
+        against = self._run.settings.against is not None
         if failures := [explain(b, against_ref=against) for b in outcome.benchmarks if b.failed]:
             raise pytest.fail.Exception("\n\n".join(failures), pytrace=False)
 

@@ -79,7 +79,7 @@ def test_without_a_flag_code_runs_once_and_nothing_is_written(project):
             assert calls == [1]
     """,
     )
-    project.pytest().expect(0, "1 passed")
+    project.pytest("--armprof-strict").expect(0, "1 passed", "does nothing without --armprof")
     assert not (project.root / ".armprof").exists()
 
 

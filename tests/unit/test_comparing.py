@@ -78,6 +78,28 @@ def test_counters_compare_across_the_kits_versions_and_idle_time_only_when_named
     assert compare(old, new, "--gate=*IDLE*")[0] == 1
 
 
+def test_a_slower_machine_is_allowed_for_in_the_whole_and_in_each_part(armprof, tmp_path):
+    test = "t.py::test_a"
+    for folder, probe, parts in (("old", 1, (900, 100)), ("new", 2, (1800, 2200))):
+        named = dict(zip(("large", "small"), parts, strict=True))
+        measured = Measurement(
+            test, sum(parts), (sum(parts),), cpu_share=1, probes={"loop": probe}, parts=named
+        )
+        Store(tmp_path / folder).update(
+            [Baseline(test, "2026-01-01T00:00:00Z", Machine("ci"), (measured,))]
+        )
+    armprof("compare", "old", "new", "--gate=large", "--json=r.json")
+    whole, large = json.loads((tmp_path / "r.json").read_text())["benchmarks"]
+    assert (whole["verdict"], whole["old"], whole["new"], whole["ratio"]) == (
+        "regressed",
+        2000,
+        4000,
+        2,
+    )
+    assert [part["old"] for part in whole["changes"]] == [1800, 200]
+    assert (large["verdict"], large["ratio"]) == ("ok", 1)
+
+
 def test_nothing_in_common_is_an_error(compare):
     status, printed = compare(ARMNN, EVALKIT)
     assert (status, "nothing in common" in printed) == (2, True)

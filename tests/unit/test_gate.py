@@ -152,6 +152,21 @@ def test_a_neighbour_may_take_cores(cores_before, cores_now, value, lenient, ver
     assert stored.judge(old, [new], 0.05, lenient=lenient).verdict == verdict
 
 
+def test_lost_cores_do_not_excuse_waiting():
+    old = replace(timed(100, cpu_share=0), parallelism=2)
+    assert stored.judge(old, [timed(150)], 0.05).verdict == "regressed"
+
+
+def test_one_late_wake_up_does_not_make_a_sleep_cpu_bound():
+    shares = 0.01, 0.7, 0.02
+    assert stored.combine([timed(100, cpu_share=share) for share in shares]).cpu_share == 0.02
+
+
+def test_the_reported_change_is_the_one_that_decided():
+    decision = stored.judge(timed(100), [timed(v) for v in (130, 140, 190, 200, 200, 200)], 0.05)
+    assert (decision.verdict, decision.ratio, decision.notes) == ("ok", 1.4, ())
+
+
 def test_the_stored_check_states_exactly_what_it_could_see():
     limit = 100 * (1 + stored.judge(timed(100), [timed(100)], 0.05).detectable)
     verdicts = [stored.judge(timed(100), [timed(limit * f)], 0.05).verdict for f in (0.99, 1.01)]

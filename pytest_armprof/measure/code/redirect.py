@@ -145,15 +145,14 @@ def _run_the_sitecustomize_that_this_hides(folder: str) -> None:
         spec.loader.exec_module(module_from_spec(spec))
 
 
-def install(folder: str) -> Redirect:
+def install(folder: str) -> None:
     with open(os.path.join(folder, PLAN_FILE), encoding="utf-8") as file:
         redirect = Redirect(json.load(file))
     sys.path[:] = redirect.search_path(sys.path)
     sys.meta_path.insert(0, redirect)
     _keep_children_redirected(folder, redirect)
     _run_the_sitecustomize_that_this_hides(folder)
-    return redirect
 
 
 if __name__ == "sitecustomize" and sys.version_info[:2] >= (3, 11):
-    ACTIVE = install(os.path.dirname(__file__))
+    install(os.path.dirname(__file__))

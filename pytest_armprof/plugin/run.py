@@ -1,0 +1,128 @@
+"""What one run of pytest knows about its measuring: settings, baselines, tests and outcomes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+
+import pytest
+
+from pytest_armprof.baselines.fingerprint import this_machine
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.measure.campaign import Campaign
+from pytest_armprof.measure.code import snapshots
+from pytest_armprof.measure.code.project import Project
+from pytest_armprof.measure.evidence import Evidence
+from pytest_armprof.measure.launch import Invocation
+from pytest_armprof.measure.messages import Collection, PerfTest
+from pytest_armprof.measure.orphans import find_orphans
+from pytest_armprof.measure.outcomes import Outcome
+from pytest_armprof.measure.processes import Scratch
+from pytest_armprof.measure.workers import WorkerError
+from pytest_armprof.model import Baseline
+from pytest_armprof.plugin import configuration
+from pytest_armprof.plugin.extensions import instrument_named, why_unavailable
+from pytest_armprof.plugin.progress import Progress
+from pytest_armprof.units import plural
+
+_PEER_OPTIONS = "benchmark_json", "benchmark_save", "benchmark_autosave", "benchmark_compare"
+_PEER_IS_IDLE = "pytest-benchmark saves and compares nothing here; use --armprof-json."
+
+
+class Run:
+    """Not a plugin itself: older pytests read every property of one as soon as it is registered."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.resources = ExitStack()
+        self.settings = configuration.read_settings(config)
+        self.machine = this_machine(self.settings.machine)
+        self.store = Store(self.settings.baselines)
+        self.project = Project(config.rootpath, self.settings.baselines)
+        self.collection = Collection()
+        self.outcomes: dict[str, Outcome] = {}
+        self.notes: list[str] = []
+        if any(getattr(config.option, name, None) for name in _PEER_OPTIONS):
+            self.notes.append(_PEER_IS_IDLE)
+        self.has_measured = False
+        self.store.load()
+        if self.settings.mode == "update" and not hasattr(config, "workerinput"):
+            self.store.prepare()
+
+    @cached_property
+    def campaign(self) -> Campaign:
+        with _system_errors():
+            scratch = self.resources.enter_context(Scratch())
+            campaign = Campaign(
+                self.settings, self._invocation(), self.project, self.store, self.machine, scratch
+            )
+            if self.settings.mode == "update":
+                campaign.snapshot = snapshots.take(self.project, scratch.new_folder("snapshot"))
+        return campaign
+
+    @cached_property
+    def orphans(self) -> list[Baseline]:
+        root = self._config.rootpath
+        return find_orphans(self.store.baselines, self.collection, self.machine, root)
+
+    @cached_property
+    def tests(self) -> dict[str, PerfTest]:
+        return {test.id: test for test in self.collection.tests}
+
+    def evidence_for(self, test: PerfTest) -> Evidence:
+        return self.campaign.evidence_for(test, self.orphans)
+
+    def discover(self) -> None:
+        """Collect in a worker, for a controller that does not collect."""
+        try:
+            with _system_errors():
+                self.collection = self.campaign.discover()
+        except WorkerError as error:
+            raise ArmprofError(f"could not collect the performance tests: {error}") from None
+
+    def measure(self, selected: tuple[PerfTest, ...]) -> None:
+        self._check_instruments()
+        tests = [self.evidence_for(t) for t in selected if not t.in_process and not t.skipped]
+        if not tests:
+            return
+        known, whole = set(self.collection.known), set(self.collection.whole_files)
+        with Progress(self._config) as progress, _system_errors():
+            progress(f"measuring {plural(len(tests), 'test')} in fresh processes", True)
+            self.outcomes |= self.campaign.measure(tests, known, progress)
+        if self.settings.against and (removed := self.campaign.removed_tests(known, whole)):
+            self.notes.append(f"No longer there, so not compared: {', '.join(removed)}")
+
+    def _check_instruments(self) -> None:
+        for name in self.settings.instruments:
+            instrument_named(self._config, name)
+        for name in self.settings.gate_on:
+            if reason := why_unavailable(instrument_named(self._config, name)):
+                raise ArmprofError(f"{reason}, so it cannot be gated; gate on something else here")
+
+    def _invocation(self) -> Invocation:
+        config, overrides = self._config, []
+        if hasattr(config.option, "no_cov"):
+            overrides.append("--no-cov")
+        if isinstance(seed := getattr(config.option, "randomly_seed", None), int):
+            overrides.append(f"--randomly-seed={seed}")
+        if config.pluginmanager.has_plugin("faulthandler"):
+            overrides += ["-o", "faulthandler_timeout=0"]
+        arguments = tuple(map(os.fspath, config.invocation_params.args))
+        folder = config.invocation_params.dir
+        threads, has_cache = self.settings.threads, config.pluginmanager.has_plugin("cacheprovider")
+        return Invocation(arguments, folder, config.inipath, tuple(overrides), threads, has_cache)
+
+
+@contextmanager
+def _system_errors() -> Iterator[None]:
+    """Laying out code and starting workers takes disk space, file handles and processes."""
+    try:
+        yield
+    except OSError as error:
+        raise ArmprofError(
+            f"cannot measure: {error}. If the temporary folder is short of room, free some or "
+            "point TMPDIR at another. No baseline was changed."
+        ) from None
