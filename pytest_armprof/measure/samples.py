@@ -9,12 +9,14 @@ from typing import TypeVar
 from pytest_armprof.gate.paired import Pair, pair_from
 from pytest_armprof.gate.statistics import relative_spread
 from pytest_armprof.model import TIME, Counter, Measurement, Profile, Stats, walk
+from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Busy
 from pytest_armprof.profiling.subjects import WHOLE, Turn
 
 Value = TypeVar("Value")
 
 _MOST_PARTS = 150
+_FEWEST_TICKS = 4
 
 # Below these a reading is the measuring's own doing, and its ratio means nothing.
 _FLOORS = {"bytes": 16384.0}
@@ -28,7 +30,7 @@ class Sample:
     iterations: int = 1
     turns: list[Turn] = field(default_factory=list)
     probes: list[dict[str, float]] = field(default_factory=list)
-    # Busy time over wall time, which is more than one where several threads work.
+    # Busy time over wall time. A path that is absent is taken to be all on the CPU.
     cpu_shares: dict[str, float] = field(default_factory=dict)
     profile: Profile = field(default_factory=Profile)
     # Per iteration, by metric and path: one value for each separate pass.
@@ -45,7 +47,9 @@ class Sample:
             if counter is None:
                 continue
             if metric == Busy.name:
-                self.cpu_shares[path] = counter.value / max(node.total, 1)
+                # Between two ticks work looks like waiting, which is allowed far less noise.
+                if node.total > _FEWEST_TICKS * clock.cpu_tick():
+                    self.cpu_shares[path] = counter.value / node.total
                 continue
             self.counters[metric] = counter
             value = counter.value if counter.peak else counter.value / iterations

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from functools import partial
+from functools import cache, partial
+from itertools import pairwise
 
 # freezegun swaps every module attribute that is one of the time functions. It does not look
 # inside a partial, so these keep running when a test stops the clock.
@@ -15,6 +16,16 @@ thread_cpu = partial(time.thread_time_ns)
 
 def seconds() -> float:
     return now() / 1e9
+
+
+@cache
+def cpu_tick() -> int:
+    """The step of the CPU clock: 15.6 ms on Windows, whatever Python says its resolution is."""
+    readings = [process_cpu()]
+    while len(readings) < 4:
+        if (reading := process_cpu()) != readings[-1]:
+            readings.append(reading)
+    return min(after - before for before, after in pairwise(readings))
 
 
 def queued() -> int:

@@ -5,10 +5,10 @@ import random
 import pytest
 
 from pytest_armprof.measure.crowding import ThreadTimes
-from pytest_armprof.measure.samples import pair_of
+from pytest_armprof.measure.samples import Sample, pair_of
 from pytest_armprof.measure.turns import Pace, Turns
-from pytest_armprof.model import Profile
-from pytest_armprof.profiling import subjects
+from pytest_armprof.model import Counter, Profile, Stats
+from pytest_armprof.profiling import clock, subjects
 from pytest_armprof.profiling.subjects import WHOLE, Turn
 
 
@@ -67,3 +67,13 @@ def test_only_queueing_behind_other_processes_is_excused(monkeypatch, own_cpu, e
     monkeypatch.setattr(subjects.clock, "queued", iter([0, 60]).__next__)
     monkeypatch.setattr(subjects, "own_cpu", iter([0, own_cpu]).__next__)
     assert subjects.Stopwatch().read() == (100, excused, own_cpu)
+
+
+@pytest.mark.parametrize(("tick", "shares"), [(500, {WHOLE: 0}), (15_625_000, {})])
+def test_a_coarse_cpu_clock_does_not_make_work_look_like_waiting(monkeypatch, tick, shares):
+    readings = (tick * (call // 3) for call in range(99))
+    monkeypatch.setattr(clock, "process_cpu", readings.__next__)
+    monkeypatch.setattr(clock, "cpu_tick", clock.cpu_tick.__wrapped__)
+    call, taken = Stats("f", "call", 1, *[3e6] * 4, counters={"busy": Counter(0, "ns")}), Sample()
+    taken.add_pass("busy", Profile((call,)), 1)
+    assert taken.cpu_shares == shares

@@ -48,7 +48,7 @@ def link(root: Path, name: str, target: Path) -> None:
     if not _is_free(root, path):
         return
     source = path.parent / target
-    with contextlib.suppress(FileExistsError, NotADirectoryError):
+    with contextlib.suppress(FileExistsError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             path.symlink_to(target, source.is_dir())
