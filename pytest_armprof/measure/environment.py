@@ -22,6 +22,9 @@ THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
 )
 
+_PAUSES = 5
+_BUSY_CPU = 1e6
+
 # Out of reach of the tests that patch time.sleep.
 _sleep = partial(time.sleep)
 
@@ -98,9 +101,13 @@ def has_busy_threads() -> bool:
     """Whether other Python threads use the CPU while this one does nothing."""
     if threading.active_count() == 1:
         return False
-    cpu, start = clock.process_cpu(), clock.now()
-    _sleep(0.002)
-    return clock.process_cpu() - cpu > 0.25 * (clock.now() - start)
+    before = clock.process_cpu() - clock.thread_cpu()
+    # On a loaded machine a busy thread gets a small share of a pause, or none of it.
+    for _ in range(_PAUSES):
+        _sleep(0.002)
+        if clock.process_cpu() - clock.thread_cpu() - before > _BUSY_CPU:
+            return True
+    return False
 
 
 def tracer() -> str | None:

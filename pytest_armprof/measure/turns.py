@@ -44,6 +44,7 @@ class Pace:
     # Whether BLAS and OpenMP are held to one thread, because they were short of cores.
     one_thread: bool = False
     threads_are_pinned: bool = False
+    beside_busy_threads: bool = False
 
     @property
     def turns(self) -> int:
@@ -85,17 +86,22 @@ class Turns:
     def _warm_up(self) -> None:
         pace = self._pace
         busy = [station.settle(pace.one_thread) for station in self._stations]
+        if any(busy) and not pace.beside_busy_threads:
+            pace.beside_busy_threads, pace.iterations = True, 0
         if not pace.iterations and pace.first_call > 5 * _SLOW:
             pace.iterations, pace.turn_time = 1, pace.first_call
         elif not pace.iterations:
             self._round(1)
-            pace.iterations, pace.turn_time = calibrate(
-                lambda count: max(turn.elapsed for turn in self._round(count)),
-                _TURN_BESIDE_BUSY_THREADS if any(busy) else _TURN,
-            )
+            target = _TURN_BESIDE_BUSY_THREADS if pace.beside_busy_threads else _TURN
+            pace.iterations, pace.turn_time = calibrate(self._time_round, target)
         elif not pace.is_slow:
             self._round(pace.iterations)
             self._round(pace.iterations, backwards=True)
+
+    def _time_round(self, iterations: int) -> float:
+        times = [turn.elapsed - turn.queued for turn in self._round(iterations)]
+        # Busy threads may have stretched one side. The other shows how long the calls hold on.
+        return min(times) if self._pace.beside_busy_threads and max(times) < _SLOW else max(times)
 
     def _probe(self) -> None:
         for station, sample in zip(self._stations, self._samples, strict=True):

@@ -19,6 +19,7 @@ RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 MAX_ITERATIONS = 10_000_000
+_TOO_SLOW_TO_CONFIRM = 2e8
 
 
 @dataclass
@@ -121,6 +122,9 @@ def calibrate(elapsed: Callable[[int], float], target: float) -> tuple[int, floa
     iterations = 1
     while True:
         took = elapsed(iterations)
+        if target * 0.7 <= took < _TOO_SLOW_TO_CONFIRM:
+            # One interruption must not fix a count that is too small for the whole run.
+            took = min(took, elapsed(iterations))
         if took >= target * 0.7:
             return iterations, took
         if iterations >= MAX_ITERATIONS:

@@ -311,7 +311,7 @@ def test_a_cost_on_every_tenth_call_and_a_new_busy_thread_are_caught(project):
     project.write("work.py", source.format(slow=False))
     project.commit()
     project.write("work.py", source.format(slow=True))
-    run = project.against("--armprof-threshold=20")
+    run = project.against("--armprof-threshold=20", "--armprof-max-time=120")
     run.expect(
         1, "spent in a few of them", test_tenth="regressed paired", test_thread="regressed paired"
     )

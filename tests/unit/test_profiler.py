@@ -220,6 +220,11 @@ def test_setup_and_teardown_surround_every_call_and_are_not_timed():
     assert profiler.results["step"].min < 5e6
 
 
+def test_an_interruption_does_not_end_calibration():
+    pauses = iter([0, 4e7])
+    assert calibrate(lambda count: count * 100 + next(pauses, 0), 3e6) == (30_000, 3e6)
+
+
 def test_calibration_reaches_its_target_and_gives_up_on_a_stopped_clock():
     assert calibrate(lambda count: count * 100, 3e6) == (30_000, 3e6)
     with pytest.raises(ArmprofError, match="not advancing"):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from pytest_armprof.measure import environment
 from pytest_armprof.measure.crowding import ThreadTimes
 from pytest_armprof.measure.samples import Sample, pair_of
 from pytest_armprof.measure.turns import Pace, Turns
@@ -52,6 +53,24 @@ def test_each_side_goes_first_equally_often_in_no_fixed_order():
     firsts = sample(100)[2][-40::2]
     assert sum(firsts) == 10
     assert firsts not in ([0, 1] * 10, [1, 0] * 10, sorted(firsts))
+
+
+def test_turns_outlast_the_switch_interval_once_any_pair_sees_a_busy_thread():
+    pace, old, new = Pace(0.05, 3e6, False, True), Station(3e6, []), Station(2e7, [])
+    Turns([old, new], pace, random.Random(1)).sample(None)
+    assert pace.iterations == 1
+    new.settle = lambda _: True
+    Turns([old, new], pace, random.Random(1)).sample(None)
+    assert pace.iterations == 8
+
+
+@pytest.mark.parametrize(("others", "busy"), [([0, 0, 0, 2e6], True), ([0, 0, 1e4], False)])
+def test_a_busy_thread_is_seen_though_it_misses_some_pauses(monkeypatch, others, busy):
+    readings = iter(others)
+    monkeypatch.setattr(environment.threading, "active_count", lambda: 2)
+    monkeypatch.setattr(clock, "thread_cpu", lambda: 0)
+    monkeypatch.setattr(clock, "process_cpu", lambda: next(readings, others[-1]))
+    assert environment.has_busy_threads() is busy
 
 
 def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
