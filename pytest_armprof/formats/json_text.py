@@ -6,7 +6,7 @@ import json
 import math
 import re
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from pytest_armprof.errors import ArmprofError
@@ -92,7 +92,11 @@ def _pointer(path: tuple[str | int, ...]) -> str:
 def _validator(name: str) -> Any:
     from jsonschema import Draft202012Validator
 
-    schema = json.loads((files("pytest_armprof.schemas") / f"{name}.schema.json").read_bytes())
+    # A wheel has the schemas inside the package, and a clone beside it. `python -m` in a clone
+    # imports that copy, however the package was installed.
+    package = Path(__file__).parents[1]
+    folder = (package if (package / "schemas").is_dir() else package.parent) / "schemas"
+    schema = json.loads((folder / f"{name}.schema.json").read_bytes())
     return Draft202012Validator(_inlined(schema, schema.get("$defs", {}), ()))
 
 

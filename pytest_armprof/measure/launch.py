@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_armprof.measure.code import redirect
-from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.project import PLUGIN_FOLDER, Project
 from pytest_armprof.measure.code.redirect import Redirect
 from pytest_armprof.measure.environment import THREAD_VARIABLES
 from pytest_armprof.measure.messages import Job
@@ -59,7 +59,7 @@ def prepare(side: Side, invocation: Invocation, project: Project, home: Path, se
         "tree": str(side.root),
         "excluded": [*project.excluded, *_environment_of(side.python, project)],
         "copies": side.copies,
-        "pinned": PLUGIN_PACKAGES,
+        "plugin": PLUGIN_FOLDER,
     }
     site, mover = home / "site", Redirect(plan)
     site.mkdir()

@@ -13,7 +13,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from pytest_armprof.measure.code.digests import source_text, top_package
-from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.project import PLUGIN_FOLDER, Project
 
 _NAMESPACE_DEPTH = 3
 
@@ -30,7 +30,7 @@ def installed_copies(project: Project) -> dict[str, str]:
         for source, files in members.items():
             for depth in range(1, min(len(source.parts), _NAMESPACE_DEPTH) + 1):
                 top, copy = source.parts[-depth], library.joinpath(*source.parts[-depth:])
-                if top in names and copy.exists() and str(copy) not in PLUGIN_PACKAGES.values():
+                if top in names and copy.exists() and str(copy) != PLUGIN_FOLDER:
                     likeness = _likeness(project, source, files, copy) + (top in built_here)
                     if likeness >= 1:
                         candidate = likeness - len(source.parts) / 100, str(source)

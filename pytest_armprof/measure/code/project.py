@@ -7,16 +7,12 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 
 from pytest_armprof.measure.code.git import Repository
 from pytest_armprof.measure.code.redirect import LIBRARY_FOLDERS, in_project, inside
 
-PLUGIN_PACKAGES = {
-    name: os.path.realpath(import_module(name).__path__[0])
-    for name in ("pytest_armprof", "pytest_armprof.schemas")
-}
+PLUGIN_FOLDER = os.path.realpath(Path(__file__).parents[2])
 
 _CACHES = {
     ".git",
@@ -48,7 +44,7 @@ class Project:
         }
         self.excluded = [
             folder
-            for folder in (*map(os.path.realpath, environments), *PLUGIN_PACKAGES.values())
+            for folder in (*map(os.path.realpath, environments), PLUGIN_FOLDER)
             if not inside(str(self.root), folder)
         ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pytest_armprof.measure.code.copies import installed_copies
 from pytest_armprof.measure.code.digests import source_text
-from pytest_armprof.measure.code.project import PLUGIN_PACKAGES, Project
+from pytest_armprof.measure.code.project import PLUGIN_FOLDER, Project
 from pytest_armprof.measure.code.redirect import LIBRARY_FOLDERS, inside
 from pytest_armprof.measure.code.trees import Tree
 
@@ -28,8 +28,8 @@ class Loaded:
 class Provenance:
     def __init__(self, project: Project, scratch: Path) -> None:
         self._project = project
-        self._elsewhere = [str(scratch), os.path.realpath(sysconfig.get_path("stdlib"))]
-        self._elsewhere += PLUGIN_PACKAGES.values()
+        standard_library = os.path.realpath(sysconfig.get_path("stdlib"))
+        self._elsewhere = [str(scratch), standard_library, PLUGIN_FOLDER]
         self.copies = installed_copies(project)
         self._locate = cache(self._located)
         self._changed_native = cache(lambda tree: tree.changed_native_source(project))

@@ -42,7 +42,7 @@ class Redirect:
         self.tree: str = plan["tree"]
         self.excluded: list[str] = plan["excluded"]
         self.copies: dict[str, str] = plan["copies"]
-        self.pinned: dict[str, str] = plan["pinned"]
+        self.plugin: str = plan["plugin"]
 
     def moved(self, path: str) -> str | None:
         """Where a path in the project, or in an installed copy of it, lies in the other tree."""
@@ -74,8 +74,8 @@ class Redirect:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name in self.pinned:
-            return spec_from_file_location(name, os.path.join(self.pinned[name], "__init__.py"))
+        if name == "pytest_armprof":
+            return spec_from_file_location(name, os.path.join(self.plugin, "__init__.py"))
         if name.startswith("pytest_armprof."):
             return None
         spec = self._ask_the_others(name, path and self.search_path(path), target)
