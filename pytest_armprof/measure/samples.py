@@ -78,6 +78,10 @@ class Sample:
     def is_timed(self, path: str) -> bool:
         return any(path in turn.times for turn in self.turns)
 
+    def is_only_in_passes(self, path: str, metric: str) -> bool:
+        """Whether this is a time that no turn records, as an adapter's operators are."""
+        return metric == TIME and not self.is_timed(path)
+
     def unit(self, metric: str) -> str:
         return "ns" if metric == TIME else self.counters[metric].unit
 
@@ -97,6 +101,9 @@ class Sample:
         series = self.series(path, metric, less_queueing=True)
         if not series:
             return 0.0
+        if self.is_only_in_passes(path, metric) and not mean:
+            # On a loaded machine most of so few passes can be interrupted at the same place.
+            return min(series)
         # A scope that most turns never enter has no useful median.
         return fmean(series) if mean or median(series) < 0.01 else median(series)
 
@@ -159,5 +166,7 @@ def pair_of(old: Sample, new: Sample, path: str, metric: str = TIME) -> Pair | N
     before, after = old.series(path, metric), new.series(path, metric)
     if not before or not after:
         return None
+    if new.is_only_in_passes(path, metric):
+        before, after = [old.value(path)], [new.value(path)]
     sums = old.value(path, metric, mean=True), new.value(path, metric, mean=True)
     return pair_from(before, after, *sums)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from pytest_armprof.gate.paired import log_ratios
 from pytest_armprof.gate.statistics import median_error
@@ -63,6 +64,7 @@ class Turns:
         self._pace = pace
         self._rng = rng
         self._core: int | None = None
+        self._is_pace_presumed = False
         self._samples = [Sample() for _ in stations]
 
     def sample(self, earlier: Sample | None) -> list[Sample]:
@@ -70,11 +72,20 @@ class Turns:
         self._warm_up()
         self._probe()
         if not self._timed_turns():
-            self._pace.one_thread, self._pace.iterations = True, 0
-            return Turns(self._stations, self._pace, self._rng).sample(earlier)
+            self._pace.one_thread = True
+            return self._start_again(earlier)
+        if self._is_pace_presumed:
+            # The first call may have imported or compiled something that the rest find ready.
+            self._pace.turn_time = max(fmean(t.elapsed for t in s.turns) for s in self._samples)
+            if not self._pace.is_slow:
+                return self._start_again(earlier)
         self._probe()
         self._passes(earlier)
         return self._samples
+
+    def _start_again(self, earlier: Sample | None) -> list[Sample]:
+        self._pace.iterations = 0
+        return Turns(self._stations, self._pace, self._rng).sample(earlier)
 
     def _round(self, iterations: int, *, backwards: bool = False) -> list[Turn]:
         turns = []
@@ -88,8 +99,9 @@ class Turns:
         busy = [station.settle(pace.one_thread) for station in self._stations]
         if any(busy) and not pace.beside_busy_threads:
             pace.beside_busy_threads, pace.iterations = True, 0
-        if not pace.iterations and pace.first_call > 5 * _SLOW:
-            pace.iterations, pace.turn_time = 1, pace.first_call
+        expected = pace.turn_time or pace.first_call
+        if not pace.iterations and expected > 5 * _SLOW:
+            pace.iterations, pace.turn_time, self._is_pace_presumed = 1, expected, True
         elif not pace.iterations:
             self._round(1)
             target = _TURN_BESIDE_BUSY_THREADS if pace.beside_busy_threads else _TURN

@@ -49,6 +49,12 @@ def test_slow_calls_get_fewer_turns(call, turns):
     assert pair_of(old, new, WHOLE).typical == pytest.approx(0.693, abs=0.001)
 
 
+def test_a_slow_first_call_does_not_set_the_pace_of_the_rest():
+    pace = Pace(0.05, 3e9, False, True)
+    [taken] = Turns([Station(1000, [])], pace, random.Random(1)).sample(None)
+    assert (taken.iterations, len(taken.turns)) == (2500, 20)
+
+
 def test_each_side_goes_first_equally_often_in_no_fixed_order():
     firsts = sample(100)[2][-40::2]
     assert sum(firsts) == 10
@@ -71,6 +77,14 @@ def test_a_busy_thread_is_seen_though_it_misses_some_pauses(monkeypatch, others,
     monkeypatch.setattr(clock, "thread_cpu", lambda: 0)
     monkeypatch.setattr(clock, "process_cpu", lambda: next(readings, others[-1]))
     assert environment.has_busy_threads() is busy
+
+
+def test_an_operator_is_not_blamed_for_interrupted_passes():
+    old, new = (
+        Sample(readings={"time": {"conv": passes}})
+        for passes in ([800, 810, 805, 4800, 820], [4900, 800, 4700, 4800, 830])
+    )
+    assert (new.value("conv"), pair_of(old, new, "conv").typical) == (800, 0)
 
 
 def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
