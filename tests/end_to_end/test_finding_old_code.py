@@ -67,6 +67,14 @@ def test_code_slowed_between_update_and_commit_is_not_paired_with_itself(project
     project.clone().gate().expect(1, "with itself", test_work="regressed stored")
 
 
+def test_against_the_unedited_checkout_says_that_both_sides_are_the_same_code(project):
+    project.sleeping().commit()
+    project.against().expect(0, "SAME CODE: HEAD is checked out", test_work="ok paired")
+    assert "SAME CODE" not in project.sleeping(SLOW).against().expect(1).output
+    project.commit()
+    assert "SAME CODE" not in project.gate("--armprof-against=HEAD~1").expect(1).output
+
+
 def test_against_a_folder_needs_no_git(project, tmp_path):
     Project(tmp_path / "before").sleeping()
     project.sleeping(SLOW).gate("--armprof-against=../before").expect(

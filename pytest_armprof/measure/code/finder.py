@@ -19,6 +19,10 @@ from pytest_armprof.measure.processes import Scratch
 from pytest_armprof.model import Baseline, Code
 
 _FETCH = "run git fetch --unshallow, or check out with fetch-depth: 0"
+_ITSELF = (
+    "Both sides run the SAME CODE: {target} is checked out and has no edits. "
+    "To gate a change, name the commit before it."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Finder:
             if repository and (commit := repository.commit(target)):
                 tree = self._commit(repository, commit)
                 tree.label = commit[:7] if commit.startswith(target) else f"{target} ({commit[:7]})"
+                # Not refused: a bisection may land here, and the two sides' packages may differ.
+                if commit == self._project.head and not self._project.is_dirty:
+                    return OldCode(tree, _ITSELF.format(target=target))
                 return OldCode(tree)
             if (relative_to / target).is_dir():
                 return OldCode(self._folder((relative_to / target).resolve(), target))
