@@ -30,6 +30,11 @@ FAULTS = {
         ("range(SCREENING_PAIRS, len(pairs) + 1)", "[len(pairs)]"),
         ("overall.centre > self._limit and ", ""),
         (" and summed.centre < 0", ""),
+        ("_REACH_OF_TWO = 3.5", "_REACH_OF_TWO = 2"),
+        ("max(map(abs, readings))", "max(readings)"),
+        ("summed and not is_acceptable(summed, self.threshold)", "False"),
+        ("max(summed.error, within)", "within"),
+        ("max(summed.error, within)", "summed.error"),
     ],
     "checks": [
         ("USUAL_ALPHA = 0.025", "USUAL_ALPHA = 0.25"),

@@ -16,7 +16,7 @@ from pytest_armprof.engine.trial import Trial
 from pytest_armprof.engine.turns import Turns
 from pytest_armprof.engine.usage import Accountant
 from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, NotCompared
-from pytest_armprof.gate.paired import SCREENING_PAIRS
+from pytest_armprof.gate.paired import FEWEST_PAIRS, SCREENING_PAIRS
 from pytest_armprof.profiling import clock
 from pytest_armprof.units import listed, plural
 from pytest_armprof.workers.protocol import Litter, Spawner
@@ -115,4 +115,6 @@ def _family(number: int) -> int:
 
 def _visits_to_come(trial: Trial, number: int) -> int:
     usual = trial.plan.processes if number <= trial.plan.processes else ENOUGH_TO_FAIL + 1
+    if trial.paired.matchup and trial.plan.explains and number <= FEWEST_PAIRS:
+        usual = FEWEST_PAIRS
     return max(usual - number + 1, 1)

@@ -140,7 +140,7 @@ def notes_on(
 
 def _rare_costs(calls: int) -> str:
     # Rounded down, so that many benchmarks share one line of the summary.
-    rarer = "on only some calls" if calls < 10 else "less often than once in 10 calls"
+    rarer = "on only some calls" if calls < 8 else "less often than once in 8 calls"
     return f"It is too slow for a long run of calls, so a cost paid {rarer} could be missed."
 
 

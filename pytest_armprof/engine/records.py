@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import median_low
 
 from pytest_armprof.checkouts.provenance import Loaded
@@ -11,7 +12,8 @@ from pytest_armprof.engine.planner import ADDED
 from pytest_armprof.engine.samples import Sample, pair_of
 from pytest_armprof.engine.turns import Pace
 from pytest_armprof.gate import matching
-from pytest_armprof.gate.checks import NotCompared
+from pytest_armprof.gate.checks import NotCompared, Pair
+from pytest_armprof.gate.paired import FEWEST_PAIRS, SCREENING_PAIRS
 from pytest_armprof.model import FIRST_TIME, Signature
 from pytest_armprof.profiling.subjects import WHOLE
 from pytest_armprof.workers.messages import Finished, PerfTest, Waiting
@@ -41,6 +43,10 @@ class Reading:
     old_call: Signature | None = None
     # How many modules the old side's first call imported.
     old_imports: int = 0
+
+    @cached_property
+    def whole(self) -> Pair | None:
+        return pair_of(self.old, self.new, WHOLE) if self.old else None
 
 
 @dataclass(frozen=True)
@@ -84,11 +90,11 @@ class Track:
     @property
     def pace(self) -> Pace:
         pace = self.readings[-1].pace
-        both = (pair_of(old, new, WHOLE) for old, new in self.pairs)
-        gaps = [pair.summed - pair.typical for pair in both if pair]
+        gaps = [r.whole.summed - r.whole.typical for r in self.readings if r.whole]
         # Calls that are too slow for a long run can show a rare cost only in this way.
         is_uneven = pace.is_uneven or (len(gaps) > 1 and median_low(gaps) > pace.threshold / 2)
-        return replace(pace, is_first=False, is_uneven=is_uneven)
+        is_suspect = len(gaps) >= SCREENING_PAIRS
+        return replace(pace, is_first=False, is_uneven=is_uneven, is_suspect=is_suspect)
 
     @property
     def samples(self) -> list[Sample]:
@@ -108,6 +114,14 @@ class Track:
             and _stands_out(reading.new, reading.waiting.imports)
             and reading.waiting.imports <= reading.old_imports
             for reading, old in paired
+        )
+
+    @property
+    def needs_screening(self) -> bool:
+        """Whether more is read from its samples than the paired check would ask for."""
+        is_of_sizes = bool(self.readings[0].waiting.family)
+        return bool(len(self.pairs) < FEWEST_PAIRS or self.refusal or is_of_sizes) or (
+            self.first_call_stands_out
         )
 
     @property

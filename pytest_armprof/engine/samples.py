@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 from typing import TypeVar
 
 from pytest_armprof.estimates import ratio_of, relative_spread
@@ -22,8 +22,9 @@ Value = TypeVar("Value")
 
 _MOST_PARTS = 150
 _FEWEST_TICKS = 4
-# The machine alone can double a time.
-_SPIKE = 2.5
+# The machine alone can double a time, and for a few turns together do more than that.
+_SPIKE, _BURST, _NEARBY = 2.5, 5.0, 2
+_FEWEST_FOR_ERROR = 6
 
 # Below these a reading is the measuring's own doing: so much in a call, and so many in a pass.
 _LEAST_BYTES = {"peak_memory": 16384.0, "peak_rss": 2.0**20}
@@ -126,7 +127,12 @@ class Sample:
         """The share of the time that is spent in turns far longer than the typical one."""
         series = self.series(path, less_queueing=True)
         typical = median(series)
-        return sum(time - typical for time in series if time > _SPIKE * typical) / sum(series)
+
+        def stands_out(index: int, time: float) -> bool:
+            nearby = series[max(index - _NEARBY, 0) : index + _NEARBY + 1]
+            return time > min(_SPIKE * max(typical, median_low(nearby)), _BURST * typical)
+
+        return sum(t - typical for n, t in enumerate(series) if stands_out(n, t)) / sum(series)
 
     def beside_children(self) -> Sample:
         """Waiting for a child's work is not idle time, and waiting behind it is no neighbour's."""
@@ -280,4 +286,15 @@ def pair_of(
     if new.is_only_in_passes(path, metric):
         before, after = [old.value(old_path)], [new.value(path)]
     sums = old.value(old_path, metric, mean=True), new.value(path, metric, mean=True)
-    return Pair(median(log_ratios(before, after)), math.log(ratio_of(*sums)))
+    error = None
+    if metric == TIME and path in new.timed and len(before) == len(after) >= _FEWEST_FOR_ERROR:
+        error = sum_error(
+            old.series(old_path, less_queueing=True), new.series(path, less_queueing=True)
+        )
+    return Pair(median(log_ratios(before, after)), math.log(ratio_of(*sums)), error)
+
+
+def sum_error(before: Sequence[float], after: Sequence[float]) -> float:
+    """The standard error of the ratio of the summed times, as a part of that ratio."""
+    old_sum, new_sum = sum(before), sum(after)
+    return math.hypot(*(b / new_sum - a / old_sum for a, b in zip(before, after, strict=True)))

@@ -115,7 +115,8 @@ class Trial:
             track.wanted = False
         fewest = self.plan.processes if in_time else SCREENING_PAIRS
         for track in self.own.tracks:
-            is_spared = self.usage.untouched and track.pairs and self.plan.explains
+            is_content = self.usage.untouched or not track.needs_screening
+            is_spared = is_content and track.pairs and self.plan.explains
             track.wanted = not is_spared and len(track.readings) < fewest
         for target, results in self.results:
             wishes = (result for result in results if isinstance(result, More))
@@ -142,7 +143,7 @@ class Trial:
             by_pairs = plan.pairing.check(threshold, suspects).judge(samples)
             if (sizes := self.targets.sizes.get(target.id)) and not is_slower(by_pairs):
                 about = sizes[0].samples.pairs, samples.pairs, target.size / sizes[0].size
-                by_pairs = exponents.steeper(*about, threshold) or by_pairs
+                by_pairs = exponents.steeper(*about, threshold, suspects) or by_pairs
             # A confirmed slowdown stands, whatever became of the old side afterwards.
             if target.refusal and not is_slower(by_pairs):
                 by_pairs = target.refusal

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-from pytest_armprof.engine.samples import Sample, log_ratios
+from pytest_armprof.engine.samples import Sample, log_ratios, sum_error
 from pytest_armprof.estimates import median_error
 from pytest_armprof.gate import tails
 from pytest_armprof.model import TIME
@@ -22,13 +22,14 @@ _TURN = 4e5
 # A turn shorter than the interpreter's switch interval would end before a busy thread got in.
 _TURN_BESIDE_BUSY_THREADS = 25e6
 # By how long one takes: how many turns the first pair starts with, and how many the later ones.
-_TURNS = ((7e5, 20, 10), (2e8, 10, 6), (1e9, 4, 2), (float("inf"), 1, 1))
+_TURNS = ((5e6, 10, 8), (2e8, 8, 6), (1e9, 4, 2), (float("inf"), 1, 1))
 _SLOW = 2e8
-# Turns are added while the median's error, or an uneven call's sum's, is over so much of the limit.
-_WANTED_ERROR = 0.4
-_WANTED_SUM_ERROR = 0.5
-_MOST_TURNS = 120
-_MOST_TIME = 1e9
+# A cost of twice the usual limit that is paid more seldom than this makes one call stand out.
+_FEWEST_CALLS = 16
+# Turns are added while the error of the median, the sum, or an uneven call's sum is over so much
+# of the limit: for up to so long a side, or so many slow turns, which cost less than another pair.
+_WANTED_ERROR, _WANTED_SUM_ERROR, _WANTED_UNEVEN_ERROR = 0.4, 0.8, 0.5
+_MOST_TURNS, _MOST_TIME, _MOST_SLOW_TURNS = 120, 4e8, 8
 _MOST_INSPECTED = 100
 _PASSES_OF_A_LOOK = 4
 _FEWEST_COUNTED = 2e6
@@ -61,12 +62,16 @@ class Pace:
     threads_are_pinned: bool = False
     beside_busy_threads: bool = False
     is_first: bool = True
+    # Whether screening left it. A round for a few costs more than their turns, so they take more.
+    is_suspect: bool = False
     # Whether a few calls hold a good part of the time, so that only long runs measure it.
     is_uneven: bool = False
 
     @property
     def turns(self) -> int:
         first, later = next(counts for longest, *counts in _TURNS if self.turn_time <= longest)
+        if self.long_run:
+            first = max(first, math.ceil(_FEWEST_CALLS / self.iterations))
         return max(first, self.long_run) if self.is_uneven else first if self.is_first else later
 
     @property
@@ -75,6 +80,11 @@ class Pace:
         if not 0 < self.turn_time <= _LONGEST_WATCHED * self.iterations:
             return 0
         return math.ceil(max(LONG_RUN / self.iterations, _SHORTEST_WATCH / self.turn_time))
+
+    @property
+    def most_time(self) -> float:
+        """For one side's turns in one pair."""
+        return max(_MOST_TIME, min(_MOST_SLOW_TURNS * self.turn_time, self.tail_time / 2))
 
     @property
     def tails(self) -> list[str]:
@@ -238,7 +248,7 @@ class Turns:
             # On both sides: new code that starts too many threads must not be excused.
             if len(samples) == 2 and not is_held and all(sample.crowded for sample in samples):
                 return None
-            out_of_time = longest > _MOST_TIME / 2 or len(rounds) >= _MOST_TURNS
+            out_of_time = longest > pace.most_time - pace.turn_time or len(rounds) >= _MOST_TURNS
             if out_of_time or len(samples) == 1 or self._is_precise(*samples):
                 return samples
             block = min(block, max(len(rounds) // 4 * 2, 4))
@@ -267,15 +277,13 @@ class Turns:
         watched, turns = list[Turn](), new.turns
         # An interruption looks like a rare cost, but seldom twice running.
         for _ in range(2):
-            count = pace.long_run - len(turns)
-            more = [stations[1].turn(pace.iterations, None) for _ in range(count)]
+            more = stations[1].long_run(max(pace.long_run - len(turns), 0), pace.iterations)
             watched += more
             if not (pace.long_run and self._is_spiky(replace(new, turns=(*turns, *more)))):
                 return [old, replace(new, calls_watched=len(watched) * pace.iterations)]
             turns = ()
         # A call may grow slower with each one before it, so the old side catches up.
-        for _ in watched:
-            stations[0].turn(pace.iterations, None)
+        stations[0].long_run(len(watched), pace.iterations)
         self.pace = replace(pace, is_uneven=True)
         if (again := self._timed_turns()) is None:
             return [old, new]
@@ -292,10 +300,13 @@ class Turns:
         return sorted((p for p in sample.timed if p and "/" not in p), key=sample.value)[-20:]
 
     def _is_precise(self, old: Sample, new: Sample) -> bool:
-        threshold, sum_error = self.pace.threshold, _WANTED_SUM_ERROR * self.pace.threshold
+        pace = self.pace
+        median_share = _WANTED_ERROR / (2 if pace.is_suspect else 1)
+        sum_share = _WANTED_UNEVEN_ERROR if pace.is_uneven else _WANTED_SUM_ERROR
         return all(
-            median_error(ratios) < _WANTED_ERROR * threshold
-            and not (self.pace.is_uneven and _sum_error(old, new, path) > sum_error)
+            median_error(ratios) < median_share * pace.threshold
+            and sum_error(*(s.series(path, less_queueing=True) for s in (old, new)))
+            < sum_share * pace.threshold
             for path in self._paths(new)
             if (ratios := log_ratios(old.series(path), new.series(path)))
         )
@@ -335,10 +346,3 @@ class Turns:
         """Whether a slow old side's pass would add nothing to its turns."""
         shows_more = self.pace.by_scopes or any(path not in new.timed for path in new.paths())
         return self.pace.is_slow and not shows_more
-
-
-def _sum_error(old: Sample, new: Sample, path: str) -> float:
-    """The standard error of the ratio of the summed times, as a part of that ratio."""
-    before, after = (sample.series(path, less_queueing=True) for sample in (old, new))
-    old_sum, new_sum = sum(before), sum(after)
-    return math.hypot(*(b / new_sum - a / old_sum for a, b in zip(before, after, strict=True)))

@@ -29,11 +29,12 @@ class Pair:
     """One process pair's sample, as two log ratios of new to old.
 
     ``typical`` shrugs off interruptions, and so would miss a cost paid on every tenth call.
-    ``summed`` counts every call.
+    ``summed`` counts every call. ``sum_error`` is its standard error, if enough turns show that.
     """
 
     typical: float
     summed: float
+    sum_error: float | None = None
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pytest_armprof.estimates import difference, estimate
-from pytest_armprof.gate.checks import Decision, Pair
-from pytest_armprof.gate.paired import RUN_ALPHA, SCREENING_PAIRS
+from pytest_armprof.estimates import Estimate, difference, estimate
+from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, Decision, More, Pair, Result
+from pytest_armprof.gate.paired import LOOKS, RUN_ALPHA, SCREENING_PAIRS
 
 # Caches and fixed costs move an exponent by about this much.
 _CLEAR_RISE = 0.1
@@ -15,20 +16,32 @@ _NOTE = "It is under the limit at this size, but it now grows faster with the si
 
 
 def steeper(
-    smallest: Sequence[Pair], largest: Sequence[Pair], span: float, threshold: float
-) -> Decision | None:
+    smallest: Sequence[Pair], largest: Sequence[Pair], span: float, threshold: float, suspects: int
+) -> Result | None:
     """``span`` is the largest size over the smallest.
 
-    An exponent also rises when small sizes get faster, so the largest must be slower too.
+    An exponent also rises when small sizes get faster, so the largest must be slower too. As with
+    any failure, that must show again in fresh pairs.
     """
     if min(len(smallest), len(largest)) < SCREENING_PAIRS:
         return None
-    small, large = (estimate([pair.typical for pair in pairs]) for pairs in (smallest, largest))
-    rise, alpha = difference(small, large), RUN_ALPHA / 2
+    small, large = _typical(smallest), _typical(largest)
+    least, alpha = min(math.log1p(threshold / 2), 0.025), RUN_ALPHA / 2
+    rise = difference(small, large)
     has_risen = rise.centre - rise.margin(alpha) > _CLEAR_RISE * math.log(span)
-    if has_risen and large.centre > max(large.margin(alpha), min(math.log1p(threshold / 2), 0.025)):
-        notes = (_NOTE,) * (large.centre < math.log1p(threshold))
-        return Decision(
-            "slower", "paired", math.exp(large.centre), large.ratio_interval(), notes=notes
-        )
-    return None
+    if not (has_risen and large.centre > max(large.margin(alpha), least)):
+        return None
+    notes = (_NOTE,) * (large.centre < math.log1p(threshold))
+    found = Decision(
+        "slower", "paired", math.exp(large.centre), large.ratio_interval(), notes=notes
+    )
+    fresh = largest[SCREENING_PAIRS:]
+    for count in (count for count in LOOKS if count <= len(fresh)):
+        again = _typical(fresh[:count])
+        if again.centre > max(again.margin(alpha * LOOKS[count] / max(suspects, 1)), least):
+            return found
+    return More(replace(found, finding="unsure", notes=()), needed=len(largest) < ENOUGH_TO_FAIL)
+
+
+def _typical(pairs: Sequence[Pair]) -> Estimate:
+    return estimate([pair.typical for pair in pairs])

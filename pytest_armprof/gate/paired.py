@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import fmean, median
 
 from pytest_armprof.estimates import TRIM, Estimate, estimate
 from pytest_armprof.gate.checks import (
@@ -24,6 +24,13 @@ from pytest_armprof.gate.checks import (
 )
 
 SCREENING_PAIRS = 3
+# So many can pass a benchmark, if each shows next to no change.
+FEWEST_PAIRS = 2
+# However wide normal noise is, a reading lands within 1/c of the true change from zero with a
+# chance of at most 0.484/c. For both of two readings, at this c, that is under 2%.
+_REACH_OF_TWO = 3.5
+# About how many turns stand behind the error of a sum, where they are what shows it.
+_FREEDOM_OF_TURNS = 15
 
 # Of the 1% chance that a run is red for nothing, this much is the paired check's.
 RUN_ALPHA = 0.008
@@ -61,7 +68,7 @@ class Paired:
         if self._passes_at_once(samples):
             return Decision("same", "paired", math.exp(pairs[0].typical), notes=(_UNTOUCHED,))
         if len(pairs) < SCREENING_PAIRS:
-            return More(_TOO_FEW, needed=True)
+            return self._both_unchanged(pairs) or More(_TOO_FEW, needed=True)
         # The first decision stands, though pairs go on coming for the test's other benchmarks.
         for count in range(SCREENING_PAIRS, len(pairs) + 1):
             if decision := self._slower(pairs[:count]) or self._cleared(pairs[:count]):
@@ -78,7 +85,7 @@ class Paired:
     def is_suspect(self, samples: Samples) -> bool:
         """Whether screening left it, or may yet."""
         if len(samples.pairs) < SCREENING_PAIRS:
-            return not (samples.exact or self._passes_at_once(samples))
+            return isinstance(self.judge(samples), More) and not samples.exact
         return not self._cleared(samples.pairs[:SCREENING_PAIRS])
 
     def _counted(self, changes: Sequence[float]) -> Decision:
@@ -98,6 +105,21 @@ class Paired:
         if not (samples.untouched and 0 < len(samples.pairs) < SCREENING_PAIRS):
             return False
         return all(abs(p.typical) < self._limit > p.summed for p in samples.pairs)
+
+    def _both_unchanged(self, pairs: Sequence[Pair]) -> Decision | None:
+        """Two readings say little of the noise, so this bound holds whatever its size."""
+        if len(pairs) != FEWEST_PAIRS:
+            return None
+        summed = _sum_by_turns(pairs)
+        readings = [r for p in pairs for r in (p.typical, p.typical if summed else p.summed)]
+        reach = _REACH_OF_TWO * max(map(abs, readings))
+        if reach >= math.log1p(2 * self.threshold):
+            return None
+        if summed and not is_acceptable(summed, self.threshold):
+            return None
+        ends = (math.exp(-reach), math.exp(reach), *(summed.ratio_interval() if summed else ()))
+        ratio = math.exp(fmean(pair.typical for pair in pairs))
+        return Decision("same", "paired", ratio, (min(ends), max(ends)))
 
     @property
     def _limit(self) -> float:
@@ -125,6 +147,7 @@ class Paired:
 
     def _cleared(self, pairs: Sequence[Pair]) -> Decision | None:
         typical, summed = _estimates(pairs)
+        summed = _sum_by_turns(pairs) or summed
         if not (is_acceptable(typical, self.threshold) and is_acceptable(summed, self.threshold)):
             return None
         faster = is_improvement(typical, self.threshold) and summed.centre < 0
@@ -150,6 +173,19 @@ class Noise(Paired):
 def _estimates(pairs: Sequence[Pair], trim: float = TRIM) -> tuple[Estimate, Estimate]:
     typical, summed = [pair.typical for pair in pairs], [pair.summed for pair in pairs]
     return estimate(typical, trim), estimate(summed, trim)
+
+
+def _sum_by_turns(pairs: Sequence[Pair]) -> Estimate | None:
+    """Only for passing, beside the typical ratio, which answers for each process's luck.
+
+    What the sum adds is noise from turn to turn, and the turns measure that far better than a few
+    pairs do. The scatter of the pairs still counts, where it is the larger.
+    """
+    squares = [pair.sum_error**2 for pair in pairs if pair.sum_error is not None]
+    if len(squares) < len(pairs):
+        return None
+    summed, within = _estimates(pairs)[1], math.sqrt(estimate(squares).centre / len(pairs))
+    return Estimate(summed.centre, max(summed.error, within), _FREEDOM_OF_TURNS)
 
 
 def _decision(finding: Finding, log_ratio: Estimate) -> Decision:

@@ -228,6 +228,7 @@ class WorkerPlugin:
             "settle": station.settle,
             "thread_times": station.thread_times,
             "turn": station.turn,
+            "long_run": station.long_run,
             "singles": station.singles,
             "probe": station.probe,
             "inspect": station.inspect,

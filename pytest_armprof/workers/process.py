@@ -60,6 +60,9 @@ class WorkerProcess:
     def turn(self, iterations: int, core: int | None) -> Turn:
         return Turn(**self._ask("turn", iterations, core))
 
+    def long_run(self, turns: int, iterations: int) -> list[Turn]:
+        return [Turn(**turn) for turn in self._ask("long_run", turns, iterations)]
+
     def singles(self, calls: int, core: int | None) -> list[Turn]:
         return [Turn(**turn) for turn in self._ask("singles", calls, core)]
 

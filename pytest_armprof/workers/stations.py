@@ -16,7 +16,7 @@ from pytest_armprof.workers import crowding, environment
 from pytest_armprof.workers.crowding import ThreadTimes
 from pytest_armprof.workers.lenses import look
 from pytest_armprof.workers.lenses.sightings import Sighting
-from pytest_armprof.workers.probes import buffers, run_probes
+from pytest_armprof.workers.probes import buffers, recent_probes
 
 
 class Subject(Protocol):
@@ -40,6 +40,9 @@ class Station(Protocol):
     def thread_times(self) -> ThreadTimes: ...
 
     def turn(self, iterations: int, core: int | None) -> Turn: ...
+
+    def long_run(self, turns: int, iterations: int) -> list[Turn]:
+        """So many turns with no pause between them."""
 
     def singles(self, calls: int, core: int | None) -> list[Turn]:
         """So many turns of one call each."""
@@ -77,12 +80,15 @@ class LocalStation:
         environment.move_to_core(core)
         return replace(self._subject.turn(iterations), core=environment.current_core())
 
+    def long_run(self, turns: int, iterations: int) -> list[Turn]:
+        return [self._subject.turn(iterations) for _ in range(turns)]
+
     def singles(self, calls: int, core: int | None) -> list[Turn]:
         environment.move_to_core(core)
         return self._subject.singles(calls)
 
     def probe(self) -> dict[str, float]:
-        return run_probes()
+        return recent_probes()
 
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
         instruments = []

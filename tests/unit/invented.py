@@ -177,6 +177,9 @@ class InventedWorker:
         times = {path: spent * self.bias for path, spent in self.spent.items()}
         return Turn(times, times[WHOLE] * iterations)
 
+    def long_run(self, turns, iterations):
+        return [self.turn(iterations, None) for _ in range(turns)]
+
     def inspect(self, iterations, instrument, timeline):
         times = self.turn(1, None).times
         tops = (Stats(p, "scope", 1, t, t, t, t) for p, t in times.items() if p and "/" not in p)

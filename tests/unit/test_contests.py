@@ -75,7 +75,16 @@ def test_nothing_to_compare_with_and_lazy_results_are_refused():
     [(0.7, 1.04, True), (0.5, 1.0, False), (1.04, 1.04, False), (1.0, 1.04, False)],
 )
 def test_a_rise_counts_only_if_the_largest_size_is_slower_too(smallest, largest, is_steeper):
-    def pairs(ratio):
-        return [Pair(*[math.log(ratio) + noise] * 2) for noise in (-0.002, 0, 0.002, 0.001)]
+    found = steeper(pairs_at(smallest, 6), pairs_at(largest, 6), 16, 0.05, 1)
+    assert (found and found.finding) == ("slower" if is_steeper else None)
 
-    assert bool(steeper(pairs(smallest), pairs(largest), 16, 0.05)) == is_steeper
+
+def test_a_rise_must_show_again_in_fresh_pairs():
+    screened = pairs_at(1.04, 3)
+    assert steeper(pairs_at(0.7, 3), screened, 16, 0.05, 1).needed
+    unconfirmed = steeper(pairs_at(0.7, 6), screened + pairs_at(1.026, 3), 16, 0.05, 1)
+    assert unconfirmed.so_far.finding == "unsure"
+
+
+def pairs_at(ratio, count):
+    return [Pair(*[math.log(ratio) + 0.0005 * (n % 3 - 1)] * 2) for n in range(count)]

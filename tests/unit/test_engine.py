@@ -249,7 +249,7 @@ def test_a_benchmark_that_used_nothing_that_changed_passes_in_one_pair(world):
     other = {"test_other.py": "import apart\ndef test_other(profiler): profiler(apart.work)"}
     world.keep(files() | other | {"apart.py": "def work(): spend(1e6)"})
     world.write(files() | other | {"apart.py": "def work(): spend(3e6)"})
-    assert world.against().benchmarks["test_it"].pairs == 3  # Its worker had loaded the other.
+    assert world.against().benchmarks["test_it"].pairs == 2  # Its worker had loaded the other.
     world.keep(files() | {"unused.py": "A = 0"}).write(files() | {"unused.py": "A = 1"})
     run = world.against()
     assert (run.verdicts, run.benchmarks["test_it"].pairs) == ({"test_it": "ok"}, 1)
@@ -263,8 +263,8 @@ def test_a_plain_slowdown_is_not_inconclusive_for_want_of_time(tmp_path):
 
 def test_a_call_too_slow_for_a_long_run_says_how_rare_a_cost_could_be_missed(world):
     run = world.keep(files(cost=5e6)).write(files(cost=5.01e6)).against()
-    assert 10 <= run.benchmarks["test_it"].consecutive_calls < 100
-    assert "less often than once in 10 calls" in " ".join(run.benchmarks["test_it"].notes)
+    assert 8 <= run.benchmarks["test_it"].consecutive_calls < 100
+    assert "less often than once in 8 calls" in " ".join(run.benchmarks["test_it"].notes)
 
 
 def test_the_time_left_is_forecast_from_the_first_visit_on(world):

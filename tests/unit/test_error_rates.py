@@ -18,7 +18,10 @@ def judged(pairs, suspects):
 
 def findings(draws, most_pairs):
     """One run of a suite, in which each benchmark has a function that draws its next pair."""
-    screened = [[draw() for _ in range(paired.SCREENING_PAIRS)] for draw in draws]
+    screened = [[draw() for _ in range(paired.FEWEST_PAIRS)] for draw in draws]
+    for pairs, draw in zip(screened, draws, strict=True):
+        if not isinstance(judged(pairs, 1), Decision):
+            pairs.append(draw())
     suspects = sum(map(paired.Paired(THRESHOLD).is_suspect, (Samples(pairs=p) for p in screened)))
     for pairs, draw in zip(screened, draws, strict=True):
         # A decision stands, so it can be looked for in long strides.
@@ -41,7 +44,7 @@ def machine(rng, slowdown):
     return draw
 
 
-@pytest.mark.parametrize(("size", "runs"), [(1, 2500), (8, 400)])
+@pytest.mark.parametrize(("size", "runs"), [(1, 2500), (8, 1000)])
 def test_at_most_one_run_in_a_hundred_is_red_in_the_worst_case(size, runs):
     """Every benchmark is just at half the threshold, and so noisy that screening seldom helps."""
     rng, centre = random.Random(size), math.log1p(THRESHOLD / 2)
@@ -68,7 +71,51 @@ def test_twice_the_threshold_is_seldom_cleared_however_noisy(rising):
         sample = rng.gauss(math.log1p(2 * THRESHOLD), 0.15)
         return Pair(**{"typical": 0, "summed": 0, rising: sample})
 
-    assert sum([*findings([draw], 6)] == ["same"] for _ in range(1000)) <= 60
+    assert sum([*findings([draw], 6)] == ["same"] for _ in range(2000)) <= 0.08 * 2000
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.05, 0.095, 0.2])
+def test_two_pairs_seldom_pass_twice_the_threshold_whatever_the_noise(noise):
+    """Noise as large as the slowdown is the worst case."""
+    rng, slowdown = random.Random(4), math.log1p(2 * THRESHOLD)
+    runs = ([Pair(rng.gauss(slowdown, noise), 0) for _ in range(2)] for _ in range(6000))
+    assert sum(isinstance(judged(pairs, 1), Decision) for pairs in runs) <= 0.025 * 6000
+
+
+@pytest.mark.parametrize(
+    ("pairs", "passes"),
+    [
+        ([Pair(0.01, 0.02), Pair(-0.02, 0)], True),
+        ([Pair(0, 0)], False),
+        ([Pair(0, 0), Pair(0.03, 0.03)], False),
+        ([Pair(0, 0), Pair(-0.03, -0.03)], False),
+        ([Pair(0, 0), Pair(0, 0.04)], False),
+        ([Pair(0, 0, 0.02), Pair(0, 0.04, 0.02)], True),
+        ([Pair(0, 0, 0.2), Pair(0, 0, 0.2)], False),
+        ([Pair(0, 0.06, 0.001), Pair(0, 0.06, 0.001)], False),
+    ],
+)
+def test_two_pairs_pass_only_if_each_shows_next_to_no_change(pairs, passes):
+    result = judged(pairs, 1)
+    assert isinstance(result, Decision) == passes
+    assert paired.Paired(THRESHOLD).is_suspect(Samples(pairs=pairs)) != passes
+    if passes:
+        low, high = result.interval
+        assert all(low <= math.exp(p.typical) <= high >= math.exp(p.summed) for p in pairs)
+
+
+@pytest.mark.parametrize("error", [0.03, 0.08, 0.15])
+def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_turns_own_error(error):
+    rng = random.Random(5)
+
+    def draw():
+        return Pair(0, rng.gauss(math.log1p(2 * THRESHOLD), error), error)
+
+    assert sum([*findings([draw], 6)] == ["same"] for _ in range(1000)) <= 50
+
+
+def test_pairs_that_disagree_on_the_sum_are_believed_over_their_turns():
+    assert not isinstance(judged([Pair(0, s, 0.001) for s in (-0.1, 0.02, 0.14)], 1), Decision)
 
 
 def least_confirmed(fresh, suspects):

@@ -67,7 +67,8 @@ def by_record(old, processes, lenient=False):
         ([0, 0.01, -0.01, 1, 1, 1], None, "ok"),
         ([-0.3, 0.1, -0.1, 0.06, 0.06, 0.06], None, "inconclusive"),
         ([0.3, 0.3, 0.3, 0.04, 0.04, 0.04], None, "inconclusive"),
-        ([0, 0], None, "uncompared"),
+        ([0, 0], None, "ok"),
+        ([0], None, "uncompared"),
     ],
 )
 def test_paired_verdicts(typical, summed, expected):

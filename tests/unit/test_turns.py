@@ -30,6 +30,9 @@ class Station:
         self.elapsed += call * iterations
         return Turn({WHOLE: call}, call * iterations)
 
+    def long_run(self, turns, iterations):
+        return [self.turn(iterations, None) for _ in range(turns)]
+
     def probe(self):
         return {"loop": 1}
 
@@ -44,7 +47,9 @@ def sample(call, crowded=(False, False), **settings):
     return turns.sample(None), turns.pace, [*map(stations.index, order)]
 
 
-@pytest.mark.parametrize(("call", "turns"), [(100, 20), (5e7, 10), (4e8, 4), (2e9, 1), (1e11, 1)])
+@pytest.mark.parametrize(
+    ("call", "turns"), [(100, 10), (2e6, 16), (5e7, 8), (4e8, 4), (2e9, 1), (1e11, 1)]
+)
 def test_slow_calls_get_fewer_turns(call, turns):
     (old, new), _, _ = sample(call)
     assert (len(old.turns), len(new.turns), old.iterations) == (turns, turns, new.iterations)
@@ -54,13 +59,13 @@ def test_slow_calls_get_fewer_turns(call, turns):
 def test_a_slow_first_call_does_not_set_the_pace_of_the_rest():
     pace = Pace(0.05, 3e9)
     [taken] = Turns([Station(1000, [])], pace, random.Random(1)).sample(None)
-    assert (taken.iterations, len(taken.turns)) == (400, 20)
+    assert (taken.iterations, len(taken.turns)) == (400, 10)
 
 
 def test_each_side_goes_first_equally_often_in_no_fixed_order():
-    firsts = sample(5e7)[2][-20::2]
-    assert sum(firsts) == 5
-    assert firsts not in ([0, 1] * 5, [1, 0] * 5, sorted(firsts))
+    firsts = sample(5e7)[2][-16::2]
+    assert sum(firsts) == 4
+    assert firsts not in ([0, 1] * 4, [1, 0] * 4, sorted(firsts))
 
 
 def test_turns_outlast_the_switch_interval_once_any_pair_sees_a_busy_thread():
@@ -154,3 +159,16 @@ def test_a_cost_on_every_fiftieth_call_shows_in_the_summed_ratio():
 @pytest.mark.parametrize(("call", "is_watched"), [(100, True), (2e6, True), (5e7, False)])
 def test_the_first_pair_sees_a_hundred_consecutive_calls_if_they_are_quick(call, is_watched):
     assert (sample(call)[0][1].consecutive_calls >= 100) is is_watched
+
+
+@pytest.mark.parametrize(
+    ("times", "share"),
+    [
+        ([1] * 5 + [4] + [1] * 6, 3 / 15),
+        ([1] * 5 + [3] * 4 + [1] * 5, 0),
+        ([1] * 5 + [9] * 4 + [1] * 5, 32 / 46),
+    ],
+)
+def test_a_slow_spell_of_the_machine_is_not_taken_for_a_rare_cost(times, share):
+    turns = tuple(Turn({WHOLE: time}, time) for time in times)
+    assert Sample(1, turns).spikes(WHOLE) == pytest.approx(share)
