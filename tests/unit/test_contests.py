@@ -80,10 +80,9 @@ def test_a_rise_counts_only_if_the_largest_size_is_slower_too(smallest, largest,
 
 
 def test_a_rise_must_show_again_in_fresh_pairs():
-    screened = pairs_at(1.04, 3)
-    assert steeper(pairs_at(0.7, 3), screened, 16, 0.05, 1).needed
-    unconfirmed = steeper(pairs_at(0.7, 6), screened + pairs_at(1.026, 3), 16, 0.05, 1)
-    assert unconfirmed.so_far.finding == "unsure"
+    assert steeper(pairs_at(0.7, 3), pairs_at(1.04, 3), 16, 0.05, 1).needed
+    among_many = steeper(pairs_at(0.7, 6), pairs_at(1.04, 6), 16, 0.05, 1000)
+    assert among_many.so_far.finding == "unsure"
 
 
 def pairs_at(ratio, count):
