@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pytest_armprof.checkouts import clones, pins
 from pytest_armprof.checkouts.difference import Difference
 from pytest_armprof.checkouts.project import Project
+from pytest_armprof.checkouts.questions import Question
 from pytest_armprof.checkouts.trees import NoPairingError
 from pytest_armprof.checkouts.worlds import NO_RECIPE, World, Worlds
 from pytest_armprof.processes.trees import Scratch
@@ -51,6 +52,16 @@ class Commits:
             NO_RECIPE if inputs else None,
             {pin: flaws.get(pin.name) for pin in edited},
         )
+
+    def edits_of(self, question: Question, old: str, new: str) -> list[str]:
+        """What it reaches that was rewritten between them, and so is hidden from both sides."""
+        readers = [self._world_of(commit).difference.reader for commit in (old, new)]
+        return [
+            f"{name} in {file}"
+            for file, name in sorted(question.names)
+            if all(both := [reader.definition(file, name) for reader in readers])
+            and both[0] != both[1]
+        ]
 
     def _world_of(self, commit: str) -> World:
         if isinstance(world := self._at(commit), NoPairingError):

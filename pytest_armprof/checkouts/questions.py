@@ -38,6 +38,8 @@ class Question:
     numbers: tuple[float, ...] = ()
     # A digest that takes in its marks too, and so the source of its parameters.
     cases: str | None = None
+    # The top-level names of the test code that it reaches, each with its file.
+    names: frozenset[tuple[str, str]] = frozenset()
 
 
 class Reader:
@@ -75,6 +77,11 @@ class Reader:
             for node in ast.walk(statement)
         )
 
+    def definition(self, file: str, name: str) -> list[str]:
+        """The statements that make the name, other than imports, in a form to compare."""
+        statements = self.bindings(file).get(name, ()) if file in self.files else ()
+        return [ast.dump(s) for s in statements if not isinstance(s, ast.Import | ast.ImportFrom)]
+
     def _question(self, file: str, *roots: tuple[str, str]) -> Question:
         """``roots`` are the file and dotted name of the test, and of what it inherits from."""
         if not all(root in self.files and self.is_test_code(root) for root, _ in roots):
@@ -91,6 +98,7 @@ class Reader:
             frozenset(whole.strings),
             tuple(bare.numbers),
             short_hash("\n".join(sorted(whole.texts))),
+            frozenset(bare.seen),
         )
 
 
@@ -115,7 +123,7 @@ class _Walk:
             f for name in named for f in reader.modules.get(name, ()) if reader.is_test_code(f)
         ]
         self._own_names = {part for _, name in roots for part in name.split(".")}
-        self._seen: set[tuple[str, str]] = set()
+        self.seen: set[tuple[str, str]] = set()
         self._attributes: set[str] = set()
         self._whole_modules: set[str] = set()
         self._unprovided: set[str] = set()
@@ -139,7 +147,7 @@ class _Walk:
     def _follow_loose_ends(self) -> None:
         """Attributes of helper modules, and fixtures that are asked for by a string."""
         known = -1
-        while known != (known := len(self._seen)):
+        while known != (known := len(self.seen)):
             for module in list(self._whole_modules):
                 for name in self._attributes & self._reader.bindings(module).keys():
                     self._reach(module, name)
@@ -157,9 +165,9 @@ class _Walk:
 
     def _reach(self, file: str, name: str, *, requests: bool = False) -> None:
         """With ``requests``, pytest calls it, so its parameters are fixtures."""
-        if (file, name) in self._seen:
+        if (file, name) in self.seen:
             return
-        self._seen.add((file, name))
+        self.seen.add((file, name))
         bindings = self._reader.bindings(file)
         for statement in bindings.get(name) or bindings.get("*", []):
             if isinstance(statement, ast.Import | ast.ImportFrom):

@@ -73,13 +73,13 @@ class Planner:
 
     def plan_for_board(self, test: PerfTest) -> Plan:
         """A board's baseline names no code, so only named code is run beside it."""
-        plan = Plan(test, self._settings, self._question(self.reader, test), self.path(test.file))
+        plan = Plan(test, self._settings, self.question(test), self.path(test.file))
         pairing = self._pairing(plan, self._against) if self._against else Pairing()
         return self._with_side(replace(plan, pairing=pairing))
 
     def plan_within(self, world: World, test: PerfTest) -> Plan:
         """Both sides already have the working tree's test code."""
-        question, old = self._question(self.reader, test), OldCode(world.difference.old)
+        question, old = self.question(test), OldCode(world.difference.old)
         pairing = Pairing((Matchup("new", world, test, test),), old=old, world=world, named=True)
         about = test, self._settings, question, self.path(test.file), world.new
         return Plan(*about, pairing=pairing, explains=True)
@@ -94,7 +94,7 @@ class Planner:
 
     def _checks(self, test: PerfTest) -> Plan:
         settings, baseline = self._settings, self._baselines.get(test.id)
-        plan = Plan(test, settings, self._question(self.reader, test), self.path(test.file))
+        plan = Plan(test, settings, self.question(test), self.path(test.file))
         plan = replace(plan, baseline=baseline)
         if baseline and baseline.machine.name != self._machine.name:
             elsewhere = NotCompared(
@@ -239,6 +239,9 @@ class Planner:
         matched = matching.moved_tests([*by_name], names, self._collection.known)
         of = {new.id: by_name[before] for new, before in matched.old_of.items()}
         return _OldTests(of, tuple(name.id for name in matched.gone), old)
+
+    def question(self, test: PerfTest) -> Question:
+        return self._question(self.reader, test)
 
     def _question(self, reader: Reader, test: PerfTest) -> Question:
         file, source = self.path(test.file), self.path(test.source)

@@ -15,6 +15,7 @@ from pytest_armprof.checkouts.kinds import is_named_as_test
 from pytest_armprof.checkouts.lending import Lending
 from pytest_armprof.checkouts.project import Project
 from pytest_armprof.checkouts.provenance import Provenance
+from pytest_armprof.checkouts.questions import Question
 from pytest_armprof.checkouts.stillness import Stillness
 from pytest_armprof.checkouts.testcode import TestCode
 from pytest_armprof.checkouts.trees import Side
@@ -83,6 +84,9 @@ class Engine:
 
     def commits(self, touched: set[str]) -> Commits:
         return Commits(self._project, self._scratch, self._worlds, touched)
+
+    def question(self, test: PerfTest) -> Question:
+        return self._planner.question(test)
 
     def measure_within(
         self, world: World, tests: Sequence[PerfTest], *, explain: bool

@@ -63,13 +63,16 @@ class Bisection:
             if line[middle] in self.skipped or (first := self._measure(halves[0])) is None:
                 self.skipped.add(line[middle])
                 continue
-            results = zip(halves, (first, self._measure(halves[1])), strict=True)
+            results = [*zip(halves, (first, self._measure(halves[1])), strict=True)]
             found = [
                 inner
                 for half, result in results
                 if result and _is_worth_following(result, whole)
                 for inner in self.search(half, result)
             ]
+            unread = [half for half, result in results if not (result and result.ratio)]
+            if unread and not found:
+                return [replace(rise, good=unread[0][0], bad=unread[-1][-1])]
             return _summed_up(found, rise)
         return [rise]
 

@@ -21,7 +21,7 @@ from pytest_armprof.model import Benchmark
 from pytest_armprof.names import short_hash
 from pytest_armprof.plugin.run import Run
 from pytest_armprof.reports import text
-from pytest_armprof.units import plural
+from pytest_armprof.units import listed, plural
 from pytest_armprof.workers.messages import PerfTest
 
 Journal = dict[str, tuple[Benchmark, ...]]
@@ -52,7 +52,7 @@ class Search:
         self._line = ancestry.line_between(repository, self._commit(good), self._commit(bad))
         if not self._line:
             raise ArmprofError(f"{good} is not an ancestor of {bad}; give the older commit first")
-        ends = self._line[0], self._line[-1]
+        ends = self._ends = self._line[0], self._line[-1]
         self._commits = run.engine.commits(ancestry.touched_between(repository, *ends))
         code = Digester.of(run.project.root, run.project.files).digest((".",))
         asked = [test.id for test in self._tests], run.settings.threshold, run.settings.provisions
@@ -65,7 +65,7 @@ class Search:
 
     def finish(self) -> Found:
         line, rises = self._line, list[Rise]()
-        every = self._compare(self._tests, line[0], line[-1], len(line) == 2)
+        every = map(self._proved, self._compare(self._tests, line[0], line[-1], len(line) == 2))
         ends = sorted(every, key=lambda b: (b.verdict != "regressed", -(b.ratio or 0)))
         bisection = Bisection(
             partial(self._gate, ends[0]), partial(ancestry.branch_of, self._repository)
@@ -76,6 +76,18 @@ class Search:
         with contextlib.suppress(OSError):
             self._file.unlink()
         return Found(self._repository, ends, rises, bisection.skipped)
+
+    def _proved(self, end: Benchmark) -> Benchmark:
+        """It is not shown to be no slower if the slowdown could be in its own test code."""
+        if end.verdict not in ("ok", "improved"):
+            return end
+        [test] = (test for test in self._tests if test.id == end.test)
+        edits = self._commits.edits_of(self._run.engine.question(test), *self._ends)
+        reason = (
+            f"it is no slower outside its test code, but {listed(edits)} changed on the way, "
+            "and every commit was given the working tree's"
+        )
+        return verdict.unmeasured(end.id, test.id, reason) if edits else end
 
     def _commit(self, name: str) -> str:
         if (commit := self._repository.commit(name)) is None:

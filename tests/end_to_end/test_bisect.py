@@ -40,6 +40,19 @@ def test_the_exit_status_tells_not_slower_from_cannot_tell(project):
     bisect(project, "v9").expect(2, "v9 is not a commit")
 
 
+def test_a_slowdown_in_the_test_code_is_not_called_not_slower(project):
+    project.write("work.py", sleeper(FAST))
+    commits = []
+    for repeats, other in ((1, 1), (1, 2), (9, 2)):
+        helpers = f"def twice(f): return [f() for _ in range({repeats})]\nOTHER = {other}\n"
+        project.write("tests/helpers.py", helpers)
+        commits.append(project.commit())
+    test = "import helpers, work\ndef test_it(profiler): profiler(helpers.twice, work.work)\n"
+    project.write("tests/test_it.py", test)
+    bisect(project, commits[0]).expect(2, "Cannot tell", "twice in tests/helpers.py changed")
+    bisect(project, *commits[:2]).expect(1, "is not slower")
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_an_interrupted_search_resumes(project):
     commits = history(project, FAST, FAST, SLOW)

@@ -70,3 +70,14 @@ def test_a_merge_of_two_innocent_lines_is_itself_guilty():
     times = {"a": 100, "b": 100, "merge": 150, "x": 100}
     rises, _ = search(times, {"merge": ["a", "x"]}, ["a", "b", "merge"])
     assert rises == [("step", "b", "merge", True)]
+
+
+def test_a_half_that_could_not_be_compared_is_not_taken_for_unchanged():
+    def gate(old, new, explain):
+        if new == "c":
+            return Benchmark("b", "uncompared", "paired", None, None, threshold=0.05)
+        return Benchmark("b", "ok", "paired", 1.0, None, threshold=0.05)
+
+    whole = Benchmark("b", "regressed", "paired", 1.3, None, threshold=0.05)
+    [rise] = Bisection(gate, lambda *_: []).search("abcde", whole)
+    assert (rise.kind, rise.good, rise.bad) == ("gap", "a", "c")
