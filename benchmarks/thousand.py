@@ -18,23 +18,25 @@ def test_it(profiler, n):
 """
 WORK = "def total(n):\n    return sum(range(n))\n"
 # So wide a limit and so short a time that every benchmark gets the fewest processes.
-OPTIONS = "--armprof-max-time=0.01", "--armprof-threshold=100"
+FEWEST = "--armprof-max-time=0.01", "--armprof-threshold=100"
 
 
-def times(python, count):
+def times(python, count, *options):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text(TEST.format(count))
         Path(folder, "work.py").write_text(WORK)
-        update = timed_pytest(folder, "--armprof-update", *OPTIONS, python=python)
+        update = timed_pytest(folder, "--armprof-update", *options, python=python)
         Path(folder, "work.py").write_text(WORK + "UNUSED = 1\n")
-        return update, timed_pytest(folder, "--armprof", *OPTIONS, python=python)
+        return update, timed_pytest(folder, "--armprof", *options, python=python)
 
 
 def main(count, other=None):
-    ours = times(sys.executable, count)
-    print(f"{count} benchmarks: update {ours[0]:.0f} s, gate {ours[1]:.0f} s", flush=True)
+    for name, options in ("by default", ()), ("in the fewest processes", FEWEST):
+        ours = times(sys.executable, count, *options)
+        print(f"{count} {name}: update {ours[0]:.0f} s, gate {ours[1]:.0f} s", flush=True)
     if other:
-        for job, mine, theirs in zip(("update", "gate"), ours, times(other, count), strict=True):
+        others = times(other, count, *FEWEST)
+        for job, mine, theirs in zip(("update", "gate"), ours, others, strict=True):
             print(f"  {job}: {mine / theirs:.2f}x the other release's {theirs:.0f} s")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -14,8 +15,10 @@ from pytest_armprof.engine.forecast import Forecast, Progress
 from pytest_armprof.engine.records import Record, Track, Visit
 from pytest_armprof.engine.rounds import Rounds
 from pytest_armprof.engine.sampler import Take
+from pytest_armprof.engine.samples import Sample
 from pytest_armprof.engine.trial import Trial
-from pytest_armprof.explain.attribution import lenses_for
+from pytest_armprof.engine.turns import Turns
+from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.findings import Findings
 from pytest_armprof.explain.tallies import Namer
@@ -46,7 +49,7 @@ class Aftermath:
                 due.append((trial, record))
         forecast = Forecast(progress, "looking inside", len(due), dict.fromkeys(dict(due), 1))
         litter = Litter(is_sampled=any(map(_slower, dict(due))))
-        for trial, record, visit, _ in self._rounds.visits(due, forecast, _looking, litter):
+        for trial, record, visit, _ in self._rounds.visits(due, forecast, self._looking, litter):
             lost = visit.refusal.reason if visit.refusal and not visit.calls else None
             if problem := visit.error or lost:
                 trial.notes.append(f"It could not be profiled to find the cause: {problem}")
@@ -72,9 +75,35 @@ class Aftermath:
                         kept = trial.paired.visits[0].old_names
                         trial.dropped = matching.dropped(cursor.names, kept)
 
-    def _keep_findings(self, trial: Trial, record: Record, visit: Visit) -> None:
+    def _looking(self, trial: Trial) -> Take:
+        world, slower = trial.plan.pairing.world, _slower(trial)
+        if not (world and slower):
+            return lambda turns, _: turns.look({TRACED: 0.0})
+        native = bool(_packages(trial)) or not {*world.inputs}.isdisjoint(trial.usage.changed)
+        ratio = min(slower.values())
+        lenses = attribution.lenses_for(ratio, native=native, data=bool(trial.usage.data))
+        first, rest = attribution.first_part(lenses)
+
+        def take(turns: Turns, _: Sample | None) -> list[Sample]:
+            pace = turns.pace
+            # Counted rounds can be run only once, and a scope's ratio is not that of all sampled.
+            if not rest or turns.sides == 1 or pace.rounds or pace.is_slow or pace.has_parts:
+                return turns.look(lenses)
+            old, new = seen = turns.look(first)
+            findings = replace(self._blank(trial), sightings=(old.sightings, new.sightings))
+            each = pace.turn_time / max(pace.iterations, 1)
+            if attribution.is_plain(findings, each / ratio, each):
+                return seen
+            both = zip(seen, turns.look(rest), strict=True)
+            return [Sample(sightings=(*a.sightings, *b.sightings)) for a, b in both]
+
+        return take
+
+    def _blank(self, trial: Trial) -> Findings:
+        """What differs between its sides, with nothing seen yet."""
+        record, usage = trial.paired, trial.usage
         assert record.matchup
-        world, usage, helpers = record.matchup.world, trial.usage, set[str]()
+        world = record.matchup.world
         roots = [side.tree.root if side.tree else self._root for side in record.matchup.sides()]
         is_own, changed = record.matchup.tests == "own", world.difference.changed
         used = {*usage.changed, *(usage.files if is_own else ())}
@@ -83,18 +112,23 @@ class Aftermath:
         new = Namer(roots[1], self._copies, edits, is_old=False)
         inputs = [file for file in world.inputs if file in used]
         others = _packages(trial), inputs, [file for file in usage.data if file not in inputs]
+        return Findings(((), ()), (old, new), edits, *others)
+
+    def _keep_findings(self, trial: Trial, record: Record, visit: Visit) -> None:
+        assert record.matchup
+        world, blank, helpers = record.matchup.world, self._blank(trial), set[str]()
         for reading in visit.readings:
             if reading.old and (track := record.track_of(reading.waiting.call, visit.calls)):
                 seen = reading.old.sightings, reading.new.sightings
-                trial.findings[track.call.key] = Findings(seen, (old, new), edits, *others)
+                trial.findings[track.call.key] = replace(blank, sightings=seen)
             ran = (f.frame for seen in reading.new.sightings for f in seen.functions)
             helpers |= {
                 f"{place.name} ({place.file})"
-                for place, _ in new.path((*ran,))
+                for place, _ in blank.namers[1].path((*ran,))
                 if place.name != record.matchup.new_test.function
                 and world.difference.is_changed_helper(place.file, place.name)
             }
-        if helpers and not is_own:
+        if helpers and record.matchup.tests != "own":
             trial.caveats.append(
                 f"Edited test code ran inside the timed call: {listed(sorted(helpers))}. Both "
                 "sides ran one version of it, so a slowdown there is not seen."
@@ -108,14 +142,6 @@ def _slower(trial: Trial) -> dict[Track | None, float]:
         for result in results[:1]
         if target.metric == TIME and isinstance(result, Decision) and is_slower(result)
     }
-
-
-def _looking(trial: Trial) -> Take:
-    lenses, world = {TRACED: 0.0}, trial.plan.pairing.world
-    if world and (slower := _slower(trial)):
-        native = bool(_packages(trial)) or not {*world.inputs}.isdisjoint(trial.usage.changed)
-        lenses = lenses_for(min(slower.values()), native=native, data=bool(trial.usage.data))
-    return lambda turns, _: turns.look(lenses)
 
 
 def _packages(trial: Trial) -> dict[str, str]:

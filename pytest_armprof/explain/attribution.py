@@ -18,6 +18,7 @@ from pytest_armprof.workers.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
 
 _UNKNOWN = Cause("No cause was found: no one place accounts for the increase.")
 _SHORTEST, _LONGEST = 1.5e8, 1e9
+_NEARLY_ALL = 0.9
 
 
 def lenses_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
@@ -27,10 +28,26 @@ def lenses_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
     return {k: v for k, v in lenses.items() if {NATIVE: native, OPERATORS: data}.get(k, True)}
 
 
+def first_part(lenses: dict[str, float]) -> tuple[dict[str, float], dict[str, float]]:
+    """A short look that may prove enough, and what is then left of the whole."""
+    if {*lenses} != {SAMPLED, TRACED} or lenses[SAMPLED] < 2 * _SHORTEST:
+        return lenses, {}
+    return lenses | {SAMPLED: _SHORTEST}, {SAMPLED: lenses[SAMPLED] - _SHORTEST}
+
+
+def is_plain(findings: Findings, old: float, new: float) -> bool:
+    """Whether one edited function ran, and surely has the increase.
+
+    With several, each further look would be another chance to blame the wrong one.
+    """
+    functions = Functions(_contrast(findings, old, new), findings.edits)
+    cause = functions.edited() if functions.edited_count == 1 else None
+    return bool(cause and cause.sure and cause.share >= _NEARLY_ALL)
+
+
 def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) -> Benchmark:
     """``old`` and ``new`` are of all that was sampled, of which the benchmark may be one scope."""
-    sides = zip(findings.through(SAMPLED, TRACED), findings.namers, (old, new), strict=True)
-    contrast = Contrast(*(Tally(seen, namer.path, whole) for seen, namer, whole in sides))
+    contrast = _contrast(findings, old, new)
     functions = Functions(contrast, findings.edits)
     changes = benchmark.changes or _operators(findings)
     increase = (benchmark.new or 0) - (benchmark.old or 0)
@@ -50,6 +67,11 @@ def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) 
     notes = (f"To have native symbols named, {problem}." for problem in sorted(problems))
     benchmark = replace(benchmark, notes=(*benchmark.notes, *notes), changes=changes)
     return replace(benchmark, cause=cause, functions=functions.table())
+
+
+def _contrast(findings: Findings, old: float, new: float) -> Contrast:
+    sides = zip(findings.through(SAMPLED, TRACED), findings.namers, (old, new), strict=True)
+    return Contrast(*(Tally(seen, namer.path, whole) for seen, namer, whole in sides))
 
 
 def _of_the_change(

@@ -25,6 +25,12 @@ class Functions:
         #: The function that ``edited`` or ``unedited`` has named.
         self.named: Place | None = None
 
+    @property
+    def edited_count(self) -> int:
+        """Among the functions that were sampled or traced."""
+        ran = {*self._ours, *self._old.calls, *self._new.calls}
+        return sum(self._is_edited(place) for place in ran if not place.module)
+
     def edited(self) -> Cause | None:
         """Time goes to the innermost edited function, unless no edit there bears on its line."""
         suspects = {place for place in self._ours if self._is_suspect(place)}

@@ -1,0 +1,54 @@
+"""When a short look inside a slower benchmark is enough."""
+
+import pytest
+
+from pytest_armprof.explain import attribution
+from pytest_armprof.explain.edits import Edits
+from pytest_armprof.explain.findings import Findings
+from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.workers.lenses import SAMPLED, TRACED
+from pytest_armprof.workers.lenses.sightings import Sighting
+
+WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
+
+
+@pytest.mark.parametrize(
+    ("counts", "new_times", "samples", "is_plain"),
+    [
+        ((11, 10), (60, 50), 3000, True),
+        ((11, 10), (60, 50), 100, False),  # It could be chance.
+        ((11, 9), (60, 50), 3000, False),  # Two were edited.
+        ((11, 10), (56, 54), 30000, False),  # Much of it is elsewhere.
+        ((11, 10), (50, 60), 3000, False),  # All of it is elsewhere.
+    ],
+)
+def test_only_one_edited_function_that_has_the_increase_ends_the_look(
+    tmp_path, counts, new_times, samples, is_plain
+):
+    roots, seen = (tmp_path / "old", tmp_path / "new"), []
+    for root, numbers, times in zip(roots, ((10, 10), counts), ((50, 50), new_times), strict=True):
+        root.mkdir()
+        (root / "work.py").write_text(WORK.format(*numbers))
+        frames = ("work.py", "first", 2, "work"), ("work.py", "second", 5, "work")
+        stacks = (((frame,), time) for frame, time in zip(frames, times, strict=True))
+        seen.append([Sighting(SAMPLED, tuple(stacks), samples)])
+    edits = Edits(*roots, ["work.py"])
+    namers = [Namer(root, {}, edits, is_old=root.name == "old") for root in roots]
+    findings = Findings(tuple(seen), tuple(namers), edits, {}, [], [])
+    assert attribution.is_plain(findings, 1e6, 1.1e6) is is_plain
+
+
+def test_the_two_parts_of_a_look_add_up_to_the_whole():
+    whole = attribution.lenses_for(1.1, native=False, data=False)
+    first, rest = attribution.first_part(whole)
+    assert first[SAMPLED] < rest[SAMPLED] == whole[SAMPLED] - first[SAMPLED]
+    assert TRACED in first
+    assert TRACED not in rest
+
+
+@pytest.mark.parametrize(
+    ("ratio", "native", "data"), [(2, False, False), (1.1, True, False), (1.1, False, True)]
+)
+def test_a_look_is_whole_if_it_is_short_or_more_than_python_changed(ratio, native, data):
+    whole = attribution.lenses_for(ratio, native=native, data=data)
+    assert attribution.first_part(whole) == (whole, {})
