@@ -78,7 +78,7 @@ def pytest(folder, *arguments):
 
 def start_up(folder):
     Path(folder, "test_it.py").write_text("def test_it(): pass")
-    ratios = [pytest(folder, "-p", "armprof") / pytest(folder) for _ in range(41)]
+    ratios = [pytest(folder, "-p", "armprof") / pytest(folder) for _ in range(201)]
     print(f"start-up with the plugin unused: {median(ratios) - 1:+.1%}")
 
 

@@ -21,7 +21,7 @@ NOTES = pytest.StashKey[list[str]]()
 #: What the environment's variables were before importing the new code changed them.
 BEFORE_IMPORTS = pytest.StashKey[dict[str, str | None]]()
 
-pytest_plugins = ["pytest_armprof.peers.benchmark", "pytest_armprof.peers.asv"]
+_PEERS = "pytest_armprof.peers.benchmark", "pytest_armprof.peers.asv"
 
 
 def is_measuring(config: pytest.Config) -> bool:
@@ -33,6 +33,13 @@ def add_note(config: pytest.Config, text: str) -> None:
     """A line for the foot of the report."""
     if text not in (notes := config.stash.setdefault(NOTES, [])):
         notes.append(text)
+
+
+def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
+    # For each name in `pytest_plugins`, pytest would read every installed package's entry points.
+    if plugin is sys.modules[__name__]:
+        for name in _PEERS:
+            manager.import_plugin(name)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:

@@ -101,6 +101,17 @@ def test_an_unused_plugin_imports_nothing_heavy(project):
     project.run("-c", imports).expect(0, "set()")
 
 
+def test_loading_the_plugin_does_not_list_the_installed_packages(project):
+    loading = (
+        "import importlib.metadata, pytest, pytest_armprof.plugin as plugin\n"
+        "importlib.metadata.distributions = None\n"
+        "manager = pytest.PytestPluginManager()\n"
+        "manager.register(plugin)\n"
+        "print('loaded:', manager.has_plugin('pytest_armprof.peers.asv'))"
+    )
+    project.run("-c", loading).expect(0, "loaded: True")
+
+
 def test_the_stored_check_gates_alone_and_flags_a_slack_baseline(project):
     project.sleeping(SLOW).update()
     run = project.sleeping(SLOW * 6).gate("--armprof-no-pairing")
