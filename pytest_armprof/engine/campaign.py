@@ -17,7 +17,6 @@ from pytest_armprof.engine.turns import Turns
 from pytest_armprof.engine.usage import Accountant
 from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, NotCompared
 from pytest_armprof.gate.paired import FEWEST_PAIRS, SCREENING_PAIRS
-from pytest_armprof.profiling import clock
 from pytest_armprof.units import listed, plural
 from pytest_armprof.workers.protocol import Litter, Spawner
 
@@ -57,11 +56,13 @@ class Campaign:
             take_extra_passes(self.rounds, due, progress)
             for trial in dict(due):
                 self.account_for(trial)
-            suspects = sum(trial.suspects for trial in trials) + other_suspects
+            suspects = other_suspects
+            for trial in trials:
+                with trial.charged():
+                    suspects += trial.suspects
             for trial in dict(due):
-                started = clock.seconds()
-                trial.assess(suspects)
-                trial.seconds += clock.seconds() - started
+                with trial.charged():
+                    trial.assess(suspects)
             self.check_stillness([*dict(due)])
         sound = [trial for trial in trials if not (trial.error or trial.broken)]
         aftermath = Aftermath(self.rounds, self._project.root, self._copies)
@@ -117,4 +118,8 @@ def _visits_to_come(trial: Trial, number: int) -> int:
     usual = trial.plan.processes if number <= trial.plan.processes else ENOUGH_TO_FAIL + 1
     if trial.paired.matchup and trial.plan.explains and number <= FEWEST_PAIRS:
         usual = FEWEST_PAIRS
+    if number > usual and trial.seconds:
+        # What is still undecided is noisy: expect as many visits again, if there is time.
+        affordable = trial.seconds_left / trial.seconds * (number - 1)
+        return max(int(min(affordable, number)), 1)
     return max(usual - number + 1, 1)

@@ -55,6 +55,13 @@ class Sample:
     single_calls: int = 0
     # What the passes saw that were made to find a cause.
     sightings: tuple[Sighting, ...] = ()
+    # Every round asks again about all earlier samples, for each of a test's scopes.
+    _measurements: dict[tuple[str, str], Measurement] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    _pairs: dict[tuple[str, str], tuple[Sample, Pair | None]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def with_pass(self, metric: str, profile: Profile, iterations: int) -> Sample:
         nodes = paths_of(profile.tree)
@@ -226,6 +233,17 @@ class Sample:
 
     def measurement(self, path: str, metric: str) -> Measurement:
         """With no id and no parts, which the checks have no use for."""
+        if (path, metric) not in self._measurements:
+            self._measurements[path, metric] = self._measure(path, metric)
+        return self._measurements[path, metric]
+
+    def paired_with(self, old: Sample, path: str, metric: str) -> Pair | None:
+        known = self._pairs.get((path, metric))
+        if not known or known[0] is not old:
+            known = self._pairs[path, metric] = old, pair_of(old, self, path, metric)
+        return known[1]
+
+    def _measure(self, path: str, metric: str) -> Measurement:
         value = self.value(path, metric)
         is_time = metric == TIME or tails.is_tail(metric)
         share = self.cpu_shares.get(path, 1.0) if is_time else float(metric in _DRIFTING)

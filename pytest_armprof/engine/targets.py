@@ -10,7 +10,7 @@ from functools import cached_property
 from pytest_armprof.engine.plan import Plan
 from pytest_armprof.engine.planner import ADDED
 from pytest_armprof.engine.records import Record, Track
-from pytest_armprof.engine.samples import Sample, log_ratios, pair_of
+from pytest_armprof.engine.samples import Sample, log_ratios
 from pytest_armprof.gate import matching, stored
 from pytest_armprof.gate.budget import Limit
 from pytest_armprof.gate.checks import NotCompared, Pair, Samples
@@ -68,7 +68,7 @@ class Target:
     @cached_property
     def samples(self) -> Samples:
         path, metric = self.path, self.metric
-        pairs = (pair_of(old, new, path, metric) for old, new in self.pairs)
+        pairs = (new.paired_with(old, path, metric) for old, new in self.pairs)
         if self.is_exact:
             each = (log_ratios(*(s.series(path, metric) for s in both)) for both in self.pairs)
             pairs = (Pair(change, change) for changes in each for change in changes)

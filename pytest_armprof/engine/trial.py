@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from pytest_armprof.checkouts.provenance import Loaded
@@ -25,6 +27,7 @@ from pytest_armprof.gate.checks import (
 from pytest_armprof.gate.paired import SCREENING_PAIRS
 from pytest_armprof.gate.stored import Backstop, Replaced, Stored
 from pytest_armprof.model import FIRST_TIME, Measurement
+from pytest_armprof.profiling import clock
 from pytest_armprof.workers.messages import PerfTest
 
 _NO_BASELINE = NotCompared("there is no baseline for it", "", "nothing")
@@ -69,6 +72,17 @@ class Trial:
         records = () if is_over else dict.fromkeys((self.paired, self.own))
         return [record for record in records if record.is_open]
 
+    @property
+    def seconds_left(self) -> float:
+        return self.plan.settings.max_time * len(self.own.tracks) - self.seconds
+
+    @contextmanager
+    def charged(self) -> Iterator[None]:
+        """Working on its samples counts against its time, as taking them does."""
+        started = clock.seconds()
+        yield
+        self.seconds += clock.seconds() - started
+
     def add(self, record: Record, visit: Visit, *, paired: bool) -> None:
         if record not in (self.own, self.paired):
             return None
@@ -108,9 +122,7 @@ class Trial:
     def assess(self, suspects: int) -> None:
         """Put the samples to the checks, and mark the tracks that they want more of."""
         self.results = [(target, self._judge(target, suspects)) for target in self.targets.all]
-        visits = max(len(self.own.visits), 1)
-        allowed = self.plan.settings.max_time * len(self.own.tracks)
-        in_time = self.seconds * (1 + 1 / visits) < allowed
+        in_time = self.seconds / max(len(self.own.visits), 1) < self.seconds_left
         for track in self.paired.tracks:
             track.wanted = False
         fewest = self.plan.processes if in_time else SCREENING_PAIRS

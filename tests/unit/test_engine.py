@@ -5,6 +5,9 @@ import itertools
 import pytest
 from invented import World
 
+from pytest_armprof.engine import samples
+from pytest_armprof.profiling import clock
+
 LIB = "def work(n):\n    spend(n * {})\ndef other(n):\n    spend(n * 1e6)\nORDER = {}"
 TEST = "import pytest, lib\ndef test_it(profiler):\n    {}"
 
@@ -265,6 +268,29 @@ def test_a_call_too_slow_for_a_long_run_says_how_rare_a_cost_could_be_missed(wor
     run = world.keep(files(cost=5e6)).write(files(cost=5.01e6)).against()
     assert 8 <= run.benchmarks["test_it"].consecutive_calls < 100
     assert "less often than once in 8 calls" in " ".join(run.benchmarks["test_it"].notes)
+
+
+@pytest.fixture
+def slow_arithmetic(tmp_path, monkeypatch):
+    """A world too noisy to decide, in which only comparing two samples takes time: a second."""
+    compared, pair_of = [], samples.pair_of
+    monkeypatch.setattr(samples, "pair_of", lambda *two: compared.append(two) or pair_of(*two))
+    monkeypatch.setattr(clock, "seconds", lambda: float(len(compared)))
+    world, luck = World(tmp_path), itertools.cycle((0.5, 2))
+    world.on_run = lambda worker: worker.is_old or setattr(worker, "bias", next(luck))
+    return world.keep(files()).write(files(cost=1.01e5))
+
+
+def test_each_pair_is_worked_out_once_and_that_counts_against_the_time(slow_arithmetic):
+    assert slow_arithmetic.against(max_time=20).verdicts == {"test_it": "inconclusive"}
+    assert clock.seconds() == len(slow_arithmetic.shown) == 19
+
+
+def test_the_forecast_for_an_undecided_test_grows_until_its_time_runs_short(slow_arithmetic):
+    slow_arithmetic.against(max_time=40)
+    left = [seconds for _, seconds in slow_arithmetic.shown]
+    assert left[8] < left[19] > left[-1]
+    assert 15 < left[19] < 35
 
 
 def test_the_time_left_is_forecast_from_the_first_visit_on(world):
