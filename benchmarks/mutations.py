@@ -26,7 +26,7 @@ FAULTS = {
         ("SCREENING_PAIRS = 3", "SCREENING_PAIRS = 2"),
         (" and is_acceptable(summed, self.threshold)", " and summed.centre <= self._limit"),
         ("is_acceptable(typical, self.threshold) and ", ""),
-        ("self._cleared(pairs[:SCREENING_PAIRS])", "self._cleared(pairs)"),
+        ("self._cleared(samples.pairs[:SCREENING_PAIRS])", "self._cleared(samples.pairs)"),
         ("range(SCREENING_PAIRS, len(pairs) + 1)", "[len(pairs)]"),
         ("overall.centre > self._limit and ", ""),
         (" and summed.centre < 0", ""),
