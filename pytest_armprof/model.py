@@ -155,7 +155,7 @@ class Code:
     """Which code a baseline measured, and where it may be found again.
 
     ``digest`` is of its bytes and ``syntax`` of its syntax trees, which a formatter leaves alone.
-    Format version 1 has only ``outline`` for that, which is blind to indentation and imports.
+    A baseline may have ``outline`` instead, which does not see indentation or imports.
     """
 
     sources: tuple[str, ...]
@@ -230,14 +230,18 @@ class Baseline:
     body: str | None = None
     code: Code | None = None
     environment: dict[str, str] = field(default_factory=dict)
-    # Digests of the test code that it reaches, of its parameters, and of their plain data alone.
-    question: str | None = None
+    # Digests: of the test with its fixtures and helpers, of its parameters, and of the plain data
+    # among those.
+    test_code: str | None = None
     values: str | None = None
     inputs: str | None = None
-    # A digest of that test code with its marks, where the parameters are written.
-    cases: str | None = None
-    # The SHA-256 of each file that it used and that its code's snapshot does not hold.
+    # The SHA-256 of each file that it used: those that no snapshot holds, and test data.
     lent: dict[str, str] = field(default_factory=dict)
+    test_data: dict[str, str] = field(default_factory=dict)
+    # Format 2's digests of the test. They cannot be compared with ``test_code``, but
+    # ``armprof history`` compares them with each other.
+    question: str | None = None
+    cases: str | None = None
 
 
 @dataclass(frozen=True)

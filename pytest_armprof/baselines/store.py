@@ -7,8 +7,9 @@ which commit last changed an entry.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pytest_armprof.errors import ArmprofError
@@ -19,6 +20,10 @@ from pytest_armprof.model import Baseline, Machine, Measurement
 from pytest_armprof.names import short_hash, slug
 
 _LOCK_SECONDS = 120
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Store:
@@ -72,6 +77,9 @@ class Store:
         for folder in (self.folder, self.cache, *{path.parent for path in self._paths.values()}):
             self._refuse_links(folder)
             check_writable(folder, folder=True)
+        # Snapshots hold untracked files, which may be secret. Some file systems have no modes.
+        with suppress(PermissionError):
+            self.cache.chmod(0o700)
         if not (self.cache / ".gitignore").exists():
             write_all({self.cache / ".gitignore": "*\n"})
 

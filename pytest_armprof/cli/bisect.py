@@ -28,15 +28,15 @@ def bisect(given: Namespace) -> int:
     import pytest
 
     from pytest_armprof.plugin.bisecting import Search
-    from pytest_armprof.plugin.errands import Errand
+    from pytest_armprof.plugin.collect_only import CollectOnly
 
     results: list[Found] = []
-    errand = Errand(lambda run: results.append(Search(run, given.good, given.bad).finish()))
+    plugin = CollectOnly(lambda run: results.append(Search(run, given.good, given.bad).finish()))
     with tempfile.TemporaryDirectory() as cache:
         ours = "--armprof", "--armprof-only", "-qq", "-o", f"cache_dir={cache}"
-        status = pytest.main([*ours, *given.pytest_args], [errand])
-    if errand.error:
-        raise errand.error
+        status = pytest.main([*ours, *given.pytest_args], [plugin])
+    if plugin.error:
+        raise plugin.error
     if not results:
         if status == pytest.ExitCode.INTERRUPTED:
             print("armprof: interrupted; the same command resumes the search", file=sys.stderr)

@@ -14,7 +14,7 @@ from pytest_armprof.explain.tallies import Tally, growth
 from pytest_armprof.gate import layers
 from pytest_armprof.model import Benchmark, Cause, Change
 from pytest_armprof.units import listed, percent, quantity
-from pytest_armprof.workers.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
+from pytest_armprof.worker.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
 
 _UNKNOWN = Cause("No cause was found: no one place accounts for the increase.")
 _SHORTEST, _LONGEST = 1.5e8, 1e9

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.tallies import Namer, Place, Tally, growth
 from pytest_armprof.units import percent, quantity
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.sightings import Sighting
 
 #: Nothing is named for less than so much of the increase, nor called sure for less than so much.
 NOTABLE, MOST = 0.3, 0.5

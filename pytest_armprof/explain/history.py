@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_armprof.baselines import sources
-from pytest_armprof.checkouts.git import Repository, TreeEntry
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.files import read_bytes
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.model import Baseline, Benchmark, Report, Series
+from pytest_armprof.sides.git import Repository, TreeEntry
 
 UNCOMMITTED = "uncommitted"
 _MOST_COMMITS = 500
@@ -99,5 +99,6 @@ def _series(files: Iterable[tuple[str, Report | Baseline]]) -> list[Series]:
 def _digests(content: Report | Baseline, benchmark: Benchmark) -> tuple[str | None, ...]:
     """Of the benchmark's own code and input, as far as the file knows them."""
     if isinstance(content, Baseline):
-        return content.question, content.inputs, None if content.question else content.body
-    return None, None, None, benchmark.call.shape if benchmark.call else None
+        body = None if content.question or content.test_code else content.body
+        return content.test_code, content.question, content.inputs, body
+    return None, None, None, None, benchmark.call.shape if benchmark.call else None

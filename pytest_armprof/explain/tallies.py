@@ -10,12 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pytest_armprof.checkouts.project import PLUGIN_FOLDER
-from pytest_armprof.checkouts.redirect import SAMPLER, in_project, inside
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.workers.lenses.sightings import Frame, Frames, Sighting
+from pytest_armprof.sides.paths import PLUGIN_FOLDER, in_project, inside
+from pytest_armprof.sides.startup import MODULE, SAMPLER
+from pytest_armprof.worker.lenses.sightings import Frame, Frames, Sighting
 
-_HARNESS = {"_pytest", "pluggy", "pytest_armprof", "timeit", "importlib", "sitecustomize", SAMPLER}
+_HARNESS = {"_pytest", "pluggy", "pytest_armprof", "timeit", "importlib", MODULE, SAMPLER}
 _BEFORE_LIBRARY = re.compile(r".*[/\\](?:[\w.]+-packages|python3[.\dt]*|Lib)[/\\]")
 
 

@@ -11,8 +11,9 @@ from pytest_armprof.formats.files import decode_text, read_bytes
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.model import Baseline, Report
 
-# Version 2 only adds to version 1, whose files open as they are: every addition has a default.
-SCHEMA_VERSION = 2
+# Each version only adds fields, and each of those has a default. So loading a file is its whole
+# upgrade, and no other code asks which version it was.
+SCHEMA_VERSION = 3
 
 _KINDS: dict[str, type[Report] | type[Baseline]] = {"report": Report, "baseline": Baseline}
 

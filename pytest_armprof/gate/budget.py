@@ -37,7 +37,7 @@ class Budget:
         # Noise only adds time, so one process within the limit clears it.
         best = min(process.value for process in samples.processes)
         if best <= self.limit:
-            return Decision("same", "direct")
-        over = Decision("slower", "direct", new=best)
+            return Decision("ok", "direct")
+        over = Decision("regressed", "direct", new=best)
         is_sure = samples.exact or len(samples.processes) >= ENOUGH_TO_FAIL
         return over if is_sure else More(over, needed=True)

@@ -4,19 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from pytest_armprof.estimates import Estimate
-from pytest_armprof.model import Measurement, Method
-
-Finding = Literal["slower", "same", "faster", "unsure"]
-
-# Why a check could not compare, least serious first:
-#   nothing  There is no old benchmark.
-#   waived   The user chose to do without this check, or cloned without the history for it.
-#   fault    It should have run, and did not. Another comparison may stand in, with a caveat.
-#   escape   The change is known to have got past it. Nothing may stand in.
-Cause = Literal["nothing", "waived", "fault", "escape"]
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.model import Measurement, Method, Verdict
 
 # One side of a 95% interval.
 USUAL_ALPHA = 0.025
@@ -28,8 +20,8 @@ ENOUGH_TO_FAIL = 6
 class Pair:
     """One process pair's sample, as two log ratios of new to old.
 
-    ``typical`` shrugs off interruptions, and so would miss a cost paid on every tenth call.
-    ``summed`` counts every call. ``sum_error`` is its standard error, if enough turns show that.
+    ``typical`` is a median. It ignores interruptions, but misses a cost paid on every tenth call.
+    ``summed`` counts every call. ``sum_error`` is its standard error, if there are enough batches.
     """
 
     typical: float
@@ -51,11 +43,13 @@ class Samples:
 
 @dataclass(frozen=True)
 class Decision:
-    finding: Finding
+    """One check's answer. gate/verdict.py combines the answers into the benchmark's verdict."""
+
+    verdict: Verdict
     method: Method
     # A budget has none, since it knows nothing of the old code.
     ratio: float | None = None
-    # Only ever a 95% confidence interval. An allowance goes into ``detectable``.
+    # A 95% confidence interval. A check with an allowance for noise gives ``detectable`` instead.
     interval: tuple[float, float] | None = None
     detectable: float | None = None
     # The values that decided, where the check knows them.
@@ -67,40 +61,30 @@ class Decision:
     summed: bool = False
 
 
-ACCEPT_REMEDY = "if that is expected of this change, let it through with --armprof-accept"
-
-
-@dataclass(frozen=True)
-class NotCompared:
-    reason: str
-    remedy: str
-    cause: Cause = "fault"
-
-
 @dataclass(frozen=True)
 class More:
-    """A wish for another sample. ``so_far`` is the answer if none comes."""
+    """A request for another sample. ``so_far`` is the answer if there is no time for one."""
 
-    so_far: Decision | NotCompared
-    # Whether it is among the fewest that can decide, which are taken even past the time limit.
+    so_far: Decision | Problem
+    # Whether no decision is possible without it. It is then taken even past the time limit.
     needed: bool
 
 
-Result = Decision | More | NotCompared
+Result = Decision | More | Problem
 
 
 class Check(Protocol):
-    """A pure function of the samples: no clock, no I/O, and no memory of earlier looks."""
+    """A pure function of the samples: no clock, no I/O, and no state."""
 
     def judge(self, samples: Samples) -> Result: ...
 
 
-def settled(result: Result) -> Decision | NotCompared:
+def settled(result: Result) -> Decision | Problem:
     return result.so_far if isinstance(result, More) else result
 
 
 def is_slower(result: Result) -> bool:
-    return isinstance(result, Decision) and result.finding == "slower"
+    return isinstance(result, Decision) and result.verdict == "regressed"
 
 
 def is_regression(log_ratio: Estimate, threshold: float, alpha: float) -> bool:

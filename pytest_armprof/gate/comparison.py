@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate import layers, matching, stored, verdict
 from pytest_armprof.gate.budget import Budget
-from pytest_armprof.gate.checks import Decision, NotCompared, Pair, Result, Samples, settled
+from pytest_armprof.gate.checks import Decision, Pair, Result, Samples, settled
 from pytest_armprof.gate.paired import Paired
 from pytest_armprof.gate.policy import glob_matches
+from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.recorded import ZEROED, Recorded
-from pytest_armprof.gate.verdict import Claims
 from pytest_armprof.model import (
     OPERATORS,
     TIME,
@@ -26,16 +26,16 @@ from pytest_armprof.model import (
 )
 from pytest_armprof.units import listed
 
-_MISSING = NotCompared(
+_MISSING = Problem(
     "the old run has it, and the new one does not",
     "check that the run was whole; if it was removed on purpose, use --accept",
 )
-_ONE_MORE = NotCompared(
+_ONE_MORE = Problem(
     "the old run has fewer stages of this name, so nothing says which of them this is",
     "compare runs that do the same things; if the stage was added on purpose, accept it",
 )
 _NUMBER = re.compile(r"#\d+(?= \(|$)")
-_NOTHING = NotCompared("there is no earlier measurement of it", "", "nothing")
+_NOTHING = Problem("there is no earlier measurement of it", "", "new")
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,12 @@ class Terms:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     only_budgeted: Container[str] = ()
     # Why a stronger comparison could not be made, and caveats on whose code each side is of.
-    gaps: Sequence[NotCompared] = ()
+    gaps: Sequence[Problem] = ()
     caveats: tuple[str, ...] = ()
 
 
-def missing(identity: str, test: str | None, why: NotCompared) -> Benchmark:
-    return verdict.conclude(verdict.unjudged(identity, test), [why], Claims((), (), ()))
+def missing(identity: str, test: str | None, why: Problem) -> Benchmark:
+    return verdict.conclude(verdict.unjudged(identity, test), [why])
 
 
 def measurement_of(benchmark: Benchmark) -> Measurement:
@@ -182,7 +182,7 @@ def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) 
         if not (earlier or after.probes) and _NUMBER.sub("", benchmark.id) in before:
             ours = replace(ours, gaps=(*ours.gaps, _ONE_MORE))
         if not after.value and (is_blank or (limit and after.unit != OPERATORS)):
-            ours = replace(ours, gaps=(*ours.gaps, replace(ZEROED, cause="escape")))
+            ours = replace(ours, gaps=(*ours.gaps, replace(ZEROED, severity="missed")))
         whole = _judged(replace(blank, budget=limit), earlier, after, len(new), ours)
         judged.append(whole)
         if earlier and whole.changes:
@@ -215,7 +215,7 @@ def _judged(
 ) -> Benchmark:
     samples = Samples((new,))
     result = Recorded(old, blank.threshold or 0, comparisons).judge(samples) if old else _NOTHING
-    if (pairs := terms.pairs.get(blank.id)) and not isinstance(result, NotCompared):
+    if (pairs := terms.pairs.get(blank.id)) and not isinstance(result, Problem):
         result = settled(Paired(blank.threshold or 0, comparisons).judge(Samples((), (*pairs,))))
         if isinstance(result, Decision):
             result = replace(result, old=new.value / (result.ratio or 1))
@@ -230,7 +230,7 @@ def _judged(
         changes = layers.changes(old.parts, new.parts, by_kind=not new.probes)
         scaled = tuple(replace(part, old=part.old * scale) for part in changes)
         blank = replace(blank, old_samples=old.samples, changes=scaled)
-    return verdict.conclude(blank, results, Claims(terms.caveats, (), ()))
+    return verdict.conclude(blank, results, terms.caveats)
 
 
 def _layers(

@@ -31,16 +31,18 @@ def steeper(
     has_risen = rise.centre - rise.margin(alpha) > _CLEAR_RISE * math.log(span)
     if not (has_risen and large.centre > max(large.margin(alpha), least)):
         return None
-    notes = (_NOTE,) * (large.centre < math.log1p(threshold))
+    notes = (_NOTE,) if large.centre < math.log1p(threshold) else ()
     found = Decision(
-        "slower", "paired", math.exp(large.centre), large.ratio_interval(), notes=notes
+        "regressed", "paired", math.exp(large.centre), large.ratio_interval(), notes=notes
     )
     fresh = largest[SCREENING_PAIRS:]
     for count in (count for count in LOOKS if count <= len(fresh)):
         again = _typical(fresh[:count])
         if again.centre > max(again.margin(alpha * LOOKS[count] / max(suspects, 1)), least):
             return found
-    return More(replace(found, finding="unsure", notes=()), needed=len(largest) < ENOUGH_TO_FAIL)
+    return More(
+        replace(found, verdict="inconclusive", notes=()), needed=len(largest) < ENOUGH_TO_FAIL
+    )
 
 
 def _typical(pairs: Sequence[Pair]) -> Estimate:

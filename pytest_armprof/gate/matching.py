@@ -1,4 +1,4 @@
-"""The one matcher: which old test, call or scope is which new one. Never by position."""
+"""Matching each new test, call or scope with its old counterpart, by what it is."""
 
 from __future__ import annotations
 
@@ -59,8 +59,8 @@ def _grouped(items: Sequence[Item], rule: Rule[Item]) -> dict[Hashable, list[Ite
     return groups
 
 
-def _if_alone(rule: Rule[Item], *sides: Sequence[Item]) -> Rule[Item]:
-    """The rule, for the items that it tells from all others on their side."""
+def _if_unique(rule: Rule[Item], *sides: Sequence[Item]) -> Rule[Item]:
+    """The rule, applied only to items whose mark is unique on their side."""
     shared = {m for side in sides for m, count in Counter(map(rule, side)).items() if count > 1}
     return lambda item: None if (mark := rule(item)) in shared else mark
 
@@ -86,8 +86,8 @@ def moved_tests(
         gone,
         same.added,
         lambda test: (test.id.partition("::")[2], test.body),
-        _if_alone(lambda test: test.body, gone, same.added),
-        _if_alone(lambda test: test.id.partition("::")[2], gone, same.added),
+        _if_unique(lambda test: test.body, gone, same.added),
+        _if_unique(lambda test: test.id.partition("::")[2], gone, same.added),
     )
     return Matching(same.old_of | moved.old_of, moved.gone, moved.added)
 
@@ -108,15 +108,15 @@ def calls(
         old,
         new,
         lambda call: (call.named and call.key, work(call), call.site),
-        # Names such as case0 and case1 can trade places. A name that came or went means more.
-        _if_alone(lambda call: work(call) if call.key in shared_keys else None, old, new),
+        # Names such as case0 and case1 can swap, so the work counts first if both names remain.
+        _if_unique(lambda call: work(call) if call.key in shared_keys else None, old, new),
         lambda call: call.key if call.named else None,
         lambda call: (work(call), call.site),
         work,
         # Its arguments are not the same in any two processes, as with a port or random data.
-        _if_alone(lambda call: (call.function, call.site), old, new),
+        _if_unique(lambda call: (call.function, call.site), old, new),
         lambda call: (call.function, call.shape),
-        _if_alone(lambda call: call.name, old, new),
+        _if_unique(lambda call: call.name, old, new),
         # A function that was renamed, or a lambda that was edited.
         lambda call: None if call.name in shared_names - {"call"} else call.arguments,
         lambda call: call.key if same_code else None,
@@ -124,7 +124,7 @@ def calls(
 
 
 def rests_on_order(matched: Matching[Signature]) -> bool:
-    """Whether unnamed calls that differ in some way were matched for want of anything better."""
+    """Whether unnamed calls that differ in some way could be matched only by their order."""
     loose = Counter(
         (new.function, new.shape)
         for new, old in matched.old_of.items()
@@ -134,8 +134,8 @@ def rests_on_order(matched: Matching[Signature]) -> bool:
     return any(count > 1 for count in loose.values())
 
 
-def surely(call: Signature, known: Sequence[Signature]) -> Signature | None:
-    """The match of one call where that is certain, before the rest of its test's have come."""
+def certain_match(call: Signature, known: Sequence[Signature]) -> Signature | None:
+    """The match of one call, if that is certain before the test's other calls are known."""
     same = [k for k in known if replace(k, key=call.key) == call]
     by_key = [k for k in same or known if k.key == call.key]
     if len(same) == 1:
@@ -150,7 +150,7 @@ def scopes(old: Sequence[str], new: Sequence[str]) -> list[Group]:
         new,
         lambda path: path,
         # Under a parent that was renamed.
-        _if_alone(lambda path: path.partition("/")[2] or None, old, new),
+        _if_unique(lambda path: path.partition("/")[2] or None, old, new),
     )
     groups = [Group((found.old_of[path],), (path,)) for path in new if path in found.old_of]
     if found.gone and found.added and "" not in (*found.gone, *found.added):
@@ -183,7 +183,7 @@ def under_new_ids(
 ) -> list[Measurement]:
     """One test's stored measurements, each under the id that it would be given today.
 
-    Those of format version 1 do not say what was called, so they keep their ids.
+    One that does not say what was called keeps its id.
     """
     old_calls = [*dict.fromkeys(measured.call for measured in old if measured.call)]
     new_of = {before: after for after, before in calls(old_calls, new_calls).old_of.items()}

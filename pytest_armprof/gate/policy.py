@@ -22,17 +22,19 @@ class Policy:
 
     def apply(self, benchmark: Benchmark) -> Benchmark:
         verdict = benchmark.verdict
-        unproved = verdict == "uncompared"
-        slower = verdict == "regressed" or self._doubt_fails(benchmark)
+        slower = verdict == "regressed" or self._inconclusive_fails(benchmark)
         if self.accept_slower and slower and not benchmark.over_budget:
             return replace(benchmark, accepted=True, failed=False)
-        if (slower or unproved) and any(matches(benchmark, glob) for glob in self.accept):
+        is_named = any(matches(benchmark, glob) for glob in self.accept)
+        if is_named and (slower or verdict == "uncompared"):
             return replace(benchmark, accepted=True, failed=False)
-        unproved &= self.strict or self.fail_uncompared
-        unrecorded = verdict == "new" and self.strict and not self.may_add
-        return replace(benchmark, failed=slower or unproved or unrecorded or verdict == "error")
+        if verdict == "uncompared":
+            return replace(benchmark, failed=self.strict or self.fail_uncompared)
+        if verdict == "new":
+            return replace(benchmark, failed=self.strict and not self.may_add)
+        return replace(benchmark, failed=slower or verdict == "error")
 
-    def _doubt_fails(self, benchmark: Benchmark) -> bool:
+    def _inconclusive_fails(self, benchmark: Benchmark) -> bool:
         if benchmark.verdict != "inconclusive":
             return False
         looks_slower = (benchmark.ratio or 1) > 1 + 2 * (benchmark.threshold or 0)

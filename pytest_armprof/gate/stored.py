@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean, median, median_high
 
 from pytest_armprof.estimates import ratio_of
-from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, Decision, Finding, More, Result, Samples
-from pytest_armprof.model import TIME, Measurement
+from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, Decision, More, Result, Samples
+from pytest_armprof.model import TIME, Measurement, Verdict
 from pytest_armprof.units import percent
 
-# How far time on the CPU moves between runs after the probes have had their say, at least and
-# at most; and the least allowed for time spent waiting, and for counts.
+# The allowance for noise that remains after scaling by the probes: the least and the most for time
+# on the CPU, and the least for time spent waiting and for counts.
 _LEAST_CPU_NOISE = 0.4
 _MOST_CPU_NOISE = 0.75
 _LEAST_WAITING_NOISE = 0.06
 _LEAST_COUNTING_NOISE = 0.02
-# What no drift of the machine explains.
+# More than any drift of the machine can cause.
 _LENIENT_CPU_NOISE = 1.5
 # Probes are not the benchmark, so they may tighten the limit only this far.
 _LEAST_MACHINE_FACTOR = 0.75
@@ -38,7 +38,7 @@ class Stored:
 
     def judge(self, samples: Samples) -> Result:
         decision = _decide(self.old, samples.processes, self.threshold, self.lenient)
-        if decision.finding == "slower" and _could_be_luck(samples):
+        if decision.verdict == "regressed" and _has_too_few_processes(samples):
             return More(decision, needed=True)
         return decision
 
@@ -52,19 +52,19 @@ class Backstop:
 
     def judge(self, samples: Samples) -> Result:
         result = Stored(self.old, self.threshold, lenient=True).judge(samples)
-        if not isinstance(result, Decision) or result.finding == "slower":
+        if not isinstance(result, Decision) or result.verdict == "regressed":
             return result
-        # A caveat must be rare. So the best process of today, in plain time and by the probes,
-        # has to be over the limit against the worst that the baseline saw.
+        # To keep this caveat rare, every process must be over the limit against the baseline's
+        # slowest sample, both with and without scaling by the probes.
         worst = replace(self.old, value=max(self.old.value, *self.old.samples))
         decisions = [
             _decide(old, [new], self.threshold, lenient=False)
             for old in (worst, replace(worst, probes={}))
             for new in samples.processes
         ]
-        if any(decision.finding != "slower" for decision in decisions):
+        if any(decision.verdict != "regressed" for decision in decisions):
             return result
-        if _could_be_luck(samples):
+        if _has_too_few_processes(samples):
             return More(result, needed=True)
         caveat = (
             f"Both sides ran {percent((result.ratio or 1) - 1)} slower than the stored time; "
@@ -76,7 +76,7 @@ class Backstop:
 
 @dataclass(frozen=True)
 class Replaced:
-    """An update's: the very value that it replaces, beside the one that it stores."""
+    """For an update. It shows the old value and the new one as stored, without scaling."""
 
     old: Measurement
     threshold: float
@@ -87,7 +87,7 @@ class Replaced:
         return replace(decision, ratio=ratio_of(old, new), old=old, new=new, notes=())
 
 
-def _could_be_luck(samples: Samples) -> bool:
+def _has_too_few_processes(samples: Samples) -> bool:
     return len(samples.processes) < ENOUGH_TO_FAIL and not samples.exact
 
 
@@ -114,7 +114,7 @@ def combine(processes: Sequence[Measurement]) -> Measurement:
     """
     best = min(processes, key=lambda process: process.value)
     cpu_share = median_high(process.cpu_share for process in processes)
-    # The loss of a core says nothing about the speed of one.
+    # A process that got fewer cores was slower for that reason, so correct for it first.
     at_best = [
         probes_at(replace(p, cpu_share=cpu_share), best.value * best.parallelism / p.parallelism)
         for p in processes
@@ -154,17 +154,17 @@ def _decide(
         lost = max(old.parallelism / new.parallelism, 1)
         return _stretch(old, lost if lenient else min(lost, _MOST_CORES_LOST))
 
-    kindest_first = sorted(processes, key=lambda new: scaled_ratio(new) / cores_lost(new))
-    # A probe that is interrupted excuses too much, so one process can be outvoted.
-    outvoted = 1 if old.cpu_share > 0.5 and len(processes) > 2 else 0
-    deciding = kindest_first[outvoted]
+    fastest_first = sorted(processes, key=lambda new: scaled_ratio(new) / cores_lost(new))
+    # An interrupted probe makes the machine look slow, so skip the process that looks fastest.
+    skipped = 1 if old.cpu_share > 0.5 and len(processes) > 2 else 0
+    deciding = fastest_first[skipped]
     ratio, limit = scaled_ratio(deciding), (1 + threshold + noise) * cores_lost(deciding)
     cautious = ratio_of(old.value, deciding.value) / _stretch(old, min(_machine(old, deciding), 1))
-    finding: Finding = "same"
+    verdict: Verdict = "ok"
     if ratio > limit:
-        finding = "slower"
+        verdict = "regressed"
     elif cautious * (1 + threshold + noise) < 1:
-        finding = "faster"
+        verdict = "improved"
     notes = []
     if abs(speed_of(deciding) - 1) > 0.02:
         notes.append(_OTHER_SPEED)
@@ -172,7 +172,7 @@ def _decide(
         notes.append(_FEWER_CORES)
     # Scaled, or on a slower machine the largest part would always seem to have grown.
     before = old.value * speed_of(deciding)
-    return Decision(finding, "stored", ratio, None, limit - 1, before, deciding.value, (*notes,))
+    return Decision(verdict, "stored", ratio, None, limit - 1, before, deciding.value, (*notes,))
 
 
 def _noise(old: Measurement, processes: Sequence[Measurement], lenient: bool) -> float:
@@ -186,7 +186,7 @@ def _noise(old: Measurement, processes: Sequence[Measurement], lenient: bool) ->
 
 
 def _machine(old: Measurement, new: Measurement) -> float:
-    """How much slower the probes ran, on average: the slowest would often excuse a doubling."""
+    """How much slower the probes ran, on average. The slowest probe alone would hide doublings."""
     shared = old.probes.keys() & new.probes.keys()
     return geometric_mean([new.probes[name] / old.probes[name] for name in shared] or [1.0])
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from pytest_armprof.gate.checks import NotCompared
+from pytest_armprof.gate.problems import Problem
 
 _NAME = re.compile(r"p(?:[1-9]\d|99[1-9])|max")
 _CALLS_FOR_MAX = 100
@@ -31,10 +31,10 @@ def wanted_calls(metric: str) -> int:
 
 
 def tail(metric: str, times: Sequence[float]) -> float:
-    """The time of one of the calls: the first in order that is past so large a share of them."""
+    """The percentile, by nearest rank, so it is the time of one of the calls."""
     return sorted(times)[min(len(times) * _thousandths(metric) // 1000, len(times) - 1)]
 
 
-def too_few(metric: str, calls: int, remedy: str) -> NotCompared:
+def too_few(metric: str, calls: int, remedy: str) -> Problem:
     reason = f"{metric} needs {fewest_calls(metric)} single calls, and {calls} is too few"
-    return NotCompared(reason, f"{remedy}, or choose a lower percentile", "escape")
+    return Problem(reason, f"{remedy}, or choose a lower percentile", "missed")

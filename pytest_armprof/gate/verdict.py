@@ -1,131 +1,118 @@
-"""The one place where a verdict is made. A pass needs proof of five claims."""
+"""Making one benchmark's verdict from the results of its checks. No other file sets a verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import get_args
 
-from pytest_armprof.gate.checks import (
-    Cause,
-    Decision,
-    Finding,
-    NotCompared,
-    Result,
-    is_slower,
-    settled,
-)
-from pytest_armprof.model import Benchmark, Verdict
-
-# What is known to break a claim, or else a caveat: a sentence on what only might.
-Flaw = NotCompared | str
-
-_VERDICTS: dict[Finding, Verdict] = {
-    "slower": "regressed",
-    "same": "ok",
-    "faster": "improved",
-    "unsure": "inconclusive",
-}
+from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
+from pytest_armprof.gate.problems import Problem, Severity
+from pytest_armprof.model import Benchmark
 
 
-@dataclass(frozen=True)
-class Claims:
-    """What was found against each of the first three claims. The checks answer for the other two.
+def conclude(
+    benchmark: Benchmark,
+    results: Sequence[Result],
+    caveats: Sequence[str] = (),
+    invalid: Problem | None = None,
+) -> Benchmark:
+    """``results`` are those of every check that was asked for, the strongest comparison first.
 
-    There are no defaults, so that whoever asks for a verdict has to have looked.
+    ``invalid`` is set if other work was measured than was asked for. It overrides every result.
     """
-
-    own_world: tuple[Flaw, ...]
-    same_work: tuple[Flaw, ...]
-    real_work: tuple[Flaw, ...]
-
-
-def conclude(measured: Benchmark, results: Sequence[Result], claims: Claims) -> Benchmark:
-    """``results`` are those of every check that was asked for, the strongest comparison first."""
     answers = [settled(result) for result in results]
     decisions = [answer for answer in answers if isinstance(answer, Decision)]
-    flaws = (*claims.own_world, *claims.same_work, *claims.real_work)
     benchmark = replace(
-        measured,
+        benchmark,
         checks=tuple(dict.fromkeys(decision.method for decision in decisions)),
-        caveats=(
-            *(flaw for flaw in flaws if isinstance(flaw, str)),
-            *(caveat for decision in decisions for caveat in decision.caveats),
-        ),
+        caveats=(*caveats, *(caveat for decision in decisions for caveat in decision.caveats)),
     )
-    # What was measured is not what was asked about, so even a slowdown in it means nothing.
-    if broken := [flaw for flaw in flaws if isinstance(flaw, NotCompared)]:
-        return _uncompared(benchmark, broken[0])
+    if invalid:
+        return _with_uncompared(benchmark, invalid)
     comparison = deciding(results)
     budgets = [decision for decision in decisions if decision.ratio is None]
     stronger = answers[: answers.index(comparison)] if comparison else answers
-    gaps = [answer for answer in stronger if isinstance(answer, NotCompared)]
-    worst = max(gaps, key=lambda gap: get_args(Cause).index(gap.cause), default=None)
-    stands_in: tuple[Cause, ...] = ("nothing",)
+    problems = [answer for answer in stronger if isinstance(answer, Problem)]
+    tolerated = _tolerated(problems, has_comparison=bool(comparison), has_budget=bool(budgets))
+    worst = max(problems, key=lambda p: get_args(Severity).index(p.severity), default=None)
+    if worst and worst.severity not in tolerated and not any(map(is_slower, decisions)):
+        return _with_uncompared(benchmark, worst, [p for p in problems if p is not worst])
+    for problem in problems:
+        benchmark = _with_mention(benchmark, problem)
     if comparison:
-        stands_in += ("waived", "fault")
-    elif budgets or (gaps and gaps[-1].cause == "nothing"):
-        stands_in += ("waived",)
-    if worst and worst.cause not in stands_in and not any(map(is_slower, decisions)):
-        return _uncompared(benchmark, worst, [gap for gap in gaps if gap is not worst])
-    for gap in gaps:
-        benchmark = _mentioning(benchmark, gap)
-    if comparison:
-        benchmark = _decided(benchmark, comparison)
+        benchmark = _with_decision(benchmark, comparison)
     for budget in budgets:
         if is_slower(budget) or not comparison:
-            benchmark = _decided(benchmark, budget)
+            benchmark = _with_decision(benchmark, budget)
     return benchmark
 
 
 def deciding(results: Sequence[Result]) -> Decision | None:
-    """The first comparison that found a slowdown, or else simply the first."""
+    """The first comparison that found a slowdown, or else the first comparison."""
     answers = map(settled, results)
     compared = [a for a in answers if isinstance(a, Decision) and a.ratio is not None]
     return next(filter(is_slower, compared), compared[0] if compared else None)
 
 
 def unjudged(identity: str, test: str | None = None) -> Benchmark:
-    return Benchmark(identity, "new", None, None, None, test)
+    return Benchmark(identity, verdict="new", method=None, ratio=None, interval=None, test=test)
+
+
+def uncompared(identity: str, test: str | None, problem: Problem) -> Benchmark:
+    return _with_uncompared(unjudged(identity, test), problem)
 
 
 def unmeasured(identity: str, test: str, reason: str) -> Benchmark:
     return replace(unjudged(identity, test), verdict="error", failed=True, notes=(reason,))
 
 
-def _decided(benchmark: Benchmark, decision: Decision) -> Benchmark:
+def _tolerated(
+    problems: Sequence[Problem], *, has_comparison: bool, has_budget: bool
+) -> tuple[Severity, ...]:
+    """The severities that do not make the benchmark uncompared."""
+    if has_comparison:
+        return "new", "waived", "failed"
+    if has_budget or (problems and problems[-1].severity == "new"):
+        return "new", "waived"
+    return ("new",)
+
+
+def _with_decision(benchmark: Benchmark, decision: Decision) -> Benchmark:
     given = {
         name: value
         for name in ("ratio", "interval", "detectable", "old", "new")
         if (value := getattr(decision, name)) is not None
     }
-    verdict, notes = _VERDICTS[decision.finding], (*decision.notes, *benchmark.notes)
-    return replace(benchmark, verdict=verdict, method=decision.method, notes=notes, **given)
+    notes = (*decision.notes, *benchmark.notes)
+    return replace(
+        benchmark, verdict=decision.verdict, method=decision.method, notes=notes, **given
+    )
 
 
-def _uncompared(
-    benchmark: Benchmark, gap: NotCompared, others: Sequence[NotCompared] = ()
+def _with_uncompared(
+    benchmark: Benchmark, problem: Problem, others: Sequence[Problem] = ()
 ) -> Benchmark:
-    also = (_sentence(other) for other in others if other.cause != "nothing")
+    also = (_sentence(other) for other in others if other.severity != "new")
     return replace(
         benchmark,
         verdict="uncompared",
-        reason=gap.reason,
-        remedy=gap.remedy,
+        reason=problem.reason,
+        remedy=problem.remedy,
         notes=(*benchmark.notes, *also),
         old=None,
         changes=(),
     )
 
 
-def _mentioning(benchmark: Benchmark, gap: NotCompared) -> Benchmark:
-    if gap.cause in ("fault", "escape"):
-        return replace(benchmark, caveats=(*benchmark.caveats, _sentence(gap)))
-    return replace(benchmark, notes=(*benchmark.notes, _sentence(gap)))
+def _with_mention(benchmark: Benchmark, problem: Problem) -> Benchmark:
+    if problem.severity in ("failed", "missed"):
+        return replace(benchmark, caveats=(*benchmark.caveats, _sentence(problem)))
+    return replace(benchmark, notes=(*benchmark.notes, _sentence(problem)))
 
 
-def _sentence(gap: NotCompared) -> str:
-    text = "; ".join(filter(None, (gap.reason, gap.remedy)))
-    if gap.cause == "nothing":
+def _sentence(problem: Problem) -> str:
+    text = "; ".join(filter(None, (problem.reason, problem.remedy)))
+    if problem.severity == "new":
         return f"{text[0].upper()}{text[1:]}."
     return f"A check did not run: {text}."

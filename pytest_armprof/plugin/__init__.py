@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
     from pytest_armprof import Profiler, SchedulerInterceptor
 
 WORKER_PLUGIN = "armprof-worker"
-ERRAND_PLUGIN = "armprof-errand"
+COLLECT_ONLY_PLUGIN = "armprof-collect-only"
 NOTES = pytest.StashKey[list[str]]()
-#: What the environment's variables were before importing the new code changed them.
-BEFORE_IMPORTS = pytest.StashKey[dict[str, str | None]]()
+TEST_FOLDERS = pytest.StashKey[list[Path]]()
 
 _PEERS = "pytest_armprof.peers.benchmark", "pytest_armprof.peers.asv"
+_variables: dict[str, str] = {}
+_search_path: list[str] = []
 
 
 def is_measuring(config: pytest.Config) -> bool:
@@ -35,9 +36,22 @@ def add_note(config: pytest.Config, text: str) -> None:
         notes.append(text)
 
 
+def add_test_folder(config: pytest.Config, folder: Path) -> None:
+    """Count all in the folder as test files, as if armprof_tests named it."""
+    config.stash.setdefault(TEST_FOLDERS, []).append(folder)
+
+
+def at_registration() -> tuple[dict[str, str], list[str]]:
+    """The variables and sys.path when this plugin was registered, before any conftest ran."""
+    return _variables, _search_path
+
+
 def pytest_plugin_registered(plugin: object, manager: pytest.PytestPluginManager) -> None:
-    # For each name in `pytest_plugins`, pytest would read every installed package's entry points.
     if plugin is sys.modules[__name__]:
+        _variables.clear()
+        _variables.update(os.environ)
+        _search_path[:] = sys.path
+        # For each name in `pytest_plugins`, pytest would read every package's entry points.
         for name in _PEERS:
             manager.import_plugin(name)
 
@@ -50,38 +64,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.declare(parser)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    with _noting_variables(early_config):
-        return (yield)
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
-    with _noting_variables(session.config):
-        return (yield)
-
-
-@contextmanager
-def _noting_variables(config: pytest.Config) -> Iterator[None]:
-    """The old side must not inherit a setting that only the new code makes."""
-    before = dict(os.environ)
-    yield
-    changed = {name: before.get(name) for name, _ in before.items() ^ os.environ.items()}
-    config.stash[BEFORE_IMPORTS] = changed | config.stash.get(BEFORE_IMPORTS, {})
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", options.MARKER_HELP)
     if is_measuring(config):
-        from pytest_armprof.plugin.roles import take_role
+        from pytest_armprof.plugin.registration import register_plugins
 
-        take_role(config)
+        register_plugins(config)
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if idle := options.typed_in_vain(config):
+    if idle := options.unused_gate_options(config):
         text = f"armprof: {idle[0]} does nothing without --armprof; nothing was measured"
         terminalreporter.write_line(text, yellow=True)
 

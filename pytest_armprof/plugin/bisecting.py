@@ -7,22 +7,23 @@ import json
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pytest_armprof.checkouts import ancestry
-from pytest_armprof.checkouts.cache import user_cache
-from pytest_armprof.checkouts.digests import Digester
-from pytest_armprof.checkouts.git import Repository
-from pytest_armprof.checkouts.trees import NoPairingError
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.explain.bisection import Bisection, Rise
 from pytest_armprof.formats.codec import decode, encode
 from pytest_armprof.formats.files import write_text
 from pytest_armprof.gate import verdict
+from pytest_armprof.gate.problems import ProblemError
+from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.measure.jobs.commits import CommitComparer
 from pytest_armprof.model import Benchmark
 from pytest_armprof.names import short_hash
 from pytest_armprof.plugin.run import Run
 from pytest_armprof.reports import text
+from pytest_armprof.sides import ancestry
+from pytest_armprof.sides.cache import cache_folder
+from pytest_armprof.sides.digests import Digester
+from pytest_armprof.sides.git import Repository
 from pytest_armprof.units import listed, plural
-from pytest_armprof.workers.messages import PerfTest
 
 Journal = dict[str, tuple[Benchmark, ...]]
 
@@ -53,11 +54,11 @@ class Search:
         if not self._line:
             raise ArmprofError(f"{good} is not an ancestor of {bad}; give the older commit first")
         ends = self._ends = self._line[0], self._line[-1]
-        self._commits = run.engine.commits(ancestry.touched_between(repository, *ends))
+        self._commits = CommitComparer(run.session, ancestry.touched_between(repository, *ends))
         code = Digester.of(run.project.root, run.project.files).digest((".",))
-        asked = [test.id for test in self._tests], run.settings.threshold, run.settings.provisions
+        asked = [test.id for test in self._tests], run.settings
         name = short_hash(repr((run.project.root, ends, asked, code)), 20)
-        self._file = user_cache() / "pytest-armprof" / f"bisect-{name}.json"
+        self._file = cache_folder() / f"bisect-{name}.json"
         self._journal = Journal()
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             self._journal = decode(Journal, json.loads(self._file.read_bytes()))
@@ -65,7 +66,9 @@ class Search:
 
     def finish(self) -> Found:
         line, rises = self._line, list[Rise]()
-        every = map(self._proved, self._compare(self._tests, line[0], line[-1], len(line) == 2))
+        every = map(
+            self._unless_edited, self._compare(self._tests, line[0], line[-1], len(line) == 2)
+        )
         ends = sorted(every, key=lambda b: (b.verdict != "regressed", -(b.ratio or 0)))
         bisection = Bisection(
             partial(self._gate, ends[0]), partial(ancestry.branch_of, self._repository)
@@ -77,12 +80,12 @@ class Search:
             self._file.unlink()
         return Found(self._repository, ends, rises, bisection.skipped)
 
-    def _proved(self, end: Benchmark) -> Benchmark:
-        """It is not shown to be no slower if the slowdown could be in its own test code."""
+    def _unless_edited(self, end: Benchmark) -> Benchmark:
+        """A pass does not count if the test files changed, since the slowdown could be in those."""
         if end.verdict not in ("ok", "improved"):
             return end
         [test] = (test for test in self._tests if test.id == end.test)
-        edits = self._commits.edits_of(self._run.engine.question(test), *self._ends)
+        edits = self._commits.hidden_edits(test, *self._ends)
         reason = (
             f"it is no slower outside its test code, but {listed(edits)} changed on the way, "
             "and every commit was given the working tree's"
@@ -104,7 +107,7 @@ class Search:
         return found
 
     def _compare(
-        self, tests: list[PerfTest], old: str, new: str, explain: bool
+        self, tests: list[CollectedTest], old: str, new: str, explain: bool
     ) -> tuple[Benchmark, ...]:
         if (key := f"{old} {new}") not in self._journal:
             self._journal[key] = self._measure(tests, old, new, explain)
@@ -115,21 +118,20 @@ class Search:
         return self._journal[key]
 
     def _measure(
-        self, tests: list[PerfTest], old: str, new: str, explain: bool
+        self, tests: list[CollectedTest], old: str, new: str, explain: bool
     ) -> tuple[Benchmark, ...]:
         # A budget would fail every commit, or none.
         tests = [replace(test, budget=()) for test in tests]
         try:
-            world = self._commits.between(old, new)
-        except NoPairingError as error:
+            results = self._commits.compare(tests, old, new, with_causes=explain)
+        except ProblemError as error:
             return tuple(verdict.unmeasured(test.id, test.id, str(error)) for test in tests)
-        outcomes = self._run.engine.measure_within(world, tests, explain=explain)
-        return tuple(
-            benchmark
-            for test, outcome in zip(tests, outcomes, strict=True)
-            for benchmark in outcome.benchmarks
-            or [verdict.unmeasured(test.id, test.id, outcome.error or "it measures nothing")]
-        )
+        benchmarks: list[Benchmark] = []
+        for test in tests:
+            result = results[test.id]
+            reason = result.error or "it measures nothing"
+            benchmarks += result.benchmarks or [verdict.unmeasured(test.id, test.id, reason)]
+        return tuple(benchmarks)
 
 
 def _ran(benchmark: Benchmark) -> bool:

@@ -9,16 +9,16 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, Literal, TypeVar, cast, get_args
 
 import pytest
 
-from pytest_armprof.checkouts.provisions import Provisions
-from pytest_armprof.engine.settings import Settings
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import printable
 from pytest_armprof.gate.policy import Policy
+from pytest_armprof.gate.values.settings import Settings
 from pytest_armprof.model import DetailMode
+from pytest_armprof.plugin import TEST_FOLDERS
 from pytest_armprof.plugin.options import REPORTS, SETTINGS, key
 from pytest_armprof.units import parse_threshold
 
@@ -44,12 +44,17 @@ def read_settings(config: pytest.Config) -> Settings:
         )
     if option.armprof_against == "":
         raise ArmprofError("--armprof-against is empty; give a commit, a branch or a folder")
+    mode: Literal["gate", "update", "noise"] = "gate"
+    if updating:
+        mode = "update"
+    elif option.armprof_noise:
+        mode = "noise"
     in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no")
     instruments, gate_on = chosen_instruments(config)
     return Settings(
         baselines=_baseline_folder(config),
         folder=config.invocation_params.dir,
-        mode="update" if updating else "noise" if option.armprof_noise else "gate",
+        mode=mode,
         threshold=_setting(config, "threshold", parse_threshold, Settings.threshold),
         max_time=_setting(config, "max-time", _seconds, Settings.max_time),
         timeout=_setting(config, "timeout", _seconds, Settings.timeout),
@@ -64,13 +69,12 @@ def read_settings(config: pytest.Config) -> Settings:
         pairing=_switch(config, "pairing", True),
         fork=_switch(config, "fork", True),
         against=option.armprof_against,
-        provisions=Provisions(
-            build=_setting(config, "build", str, None),
-            build_file=None if option.armprof_build else config.inipath,
-            shared=tuple(glob for line in _listed(config, "shared") for glob in _globs(line)),
-            install=_switch(config, "install", False),
-            old_python=option.armprof_old_python and _interpreter(option.armprof_old_python),
-        ),
+        build=_setting(config, "build", str, None),
+        build_file=None if option.armprof_build else config.inipath,
+        shared=tuple(glob for line in _listed(config, "shared") for glob in _globs(line)),
+        install=_switch(config, "install", False),
+        old_python=option.armprof_old_python and _interpreter(option.armprof_old_python),
+        test_modules=tuple(config.getini("python_files")),
         machine=_setting(config, "machine", str, None),
         threads=_setting(config, "threads", _count, None),
         instruments=instruments,
@@ -79,6 +83,13 @@ def read_settings(config: pytest.Config) -> Settings:
         detail_mode=detail_mode(config),
         timeline=bool(option.armprof_trace),
     )
+
+
+def test_folders(config: pytest.Config) -> tuple[str, ...]:
+    """The globs of armprof_tests, and the folders that other plugins have added."""
+    globs = [glob for line in _listed(config, "tests") for glob in _globs(line)]
+    added = (os.path.relpath(f, config.rootpath) for f in config.stash.get(TEST_FOLDERS, []))
+    return (*(globs or Settings.test_folders), *(path.replace(os.sep, "/") for path in added))
 
 
 def report_paths(config: pytest.Config) -> dict[str, Path]:

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pytest
@@ -15,7 +14,7 @@ from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import printable
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.model import FIRST_CALL, Signature
-from pytest_armprof.plugin import WORKER_PLUGIN, configuration
+from pytest_armprof.plugin import configuration
 from pytest_armprof.plugin.extensions import hooks, instrument_named, why_unavailable
 from pytest_armprof.plugin.selection import marker_settings
 from pytest_armprof.plugin.signatures import signature
@@ -27,39 +26,52 @@ from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.results import Results
 from pytest_armprof.profiling.subjects import RepeatedCall, Timings
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
-from pytest_armprof.workers.messages import Waiting
 
 if TYPE_CHECKING:
-    from pytest_armprof.plugin.ingestion import Ingested
+    from pytest_armprof.gate.boards import BoardLog
+    from pytest_armprof.gate.values.rounds import ReachedCall
     from pytest_armprof.processes.commands import Tool
-    from pytest_armprof.workers.stations import Subject
+    from pytest_armprof.worker.timer import Repeatable
 
 # A call that takes longer than this has done more than look its answer up.
 _LONGEST_LOOK_UP = 3000
 
 
-class Role(Protocol):
-    """What this process does about measuring: be a worker, or hand out the workers' results."""
+class Worker(Protocol):
+    """This process is a worker."""
 
-    #: The folder of the code that this process runs.
+    #: The folder of the code that it runs.
     root: str
 
-    def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> Timings | None:
-        """The times from elsewhere that the test should see for this call."""
+    def serve(self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable) -> None:
+        """Stop in this call, and time it as the controller asks."""
 
-    def before_ingesting(self) -> None: ...
 
-    def run_on_board(self, item: pytest.Item, tool: Tool, board: str | None) -> Ingested | None:
+class OrdinaryRun(Protocol):
+    """This process runs each test once, after workers have measured it."""
+
+    root: str
+
+    def measure_if_in_process(
+        self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable
+    ) -> None: ...
+
+    def timings_of(self, item: pytest.Item, call: Signature) -> Timings | None:
+        """Look up the times that the workers took."""
+
+    def run_on_board(self, item: pytest.Item, tool: Tool, board: str | None) -> BoardLog | None:
         """None if the command is simply to be run as it is."""
 
 
-ROLE = pytest.StashKey[Role]()
+# Under --armprof exactly one of these is set.
+WORKER = pytest.StashKey[Worker]()
+ORDINARY_RUN = pytest.StashKey[OrdinaryRun]()
 PROFILER: pytest.StashKey[FixtureProfiler] = pytest.StashKey()
 INTERCEPTOR = pytest.StashKey[SchedulerInterceptor]()
 
 
 class FixtureProfiler(Profiler):
-    """A Profiler that runs each call once, and leaves the repeating to the run's role."""
+    """A Profiler that runs each call once, and leaves the repeating to a worker."""
 
     def __init__(self, item: pytest.Item) -> None:
         config, marked = item.config, marker_settings(item)
@@ -69,9 +81,13 @@ class FixtureProfiler(Profiler):
         instruments = [instrument_named(config, n) for n in dict.fromkeys(names) if not is_tail(n)]
         # The instruments that were asked for but that this machine lacks, with the reasons.
         self._unavailable = {i.name: why for i in instruments if (why := why_unavailable(i))}
-        self._role = config.stash.get(ROLE, None)
+        self._worker = config.stash.get(WORKER, None)
+        self._ordinary_run = config.stash.get(ORDINARY_RUN, None)
+        # The folder of the code that this process runs. None when nothing is being measured.
+        process = self._worker or self._ordinary_run
+        self._root = process.root if process else None
         # In a worker each instrument gets a pass of its own.
-        in_worker = self._in_worker = config.pluginmanager.has_plugin(WORKER_PLUGIN)
+        in_worker = self._worker is not None
         elsewhere = {*self._unavailable, *configuration.SIMULATED}
         super().__init__(
             detail_mode="details-with-events" if in_worker else configuration.detail_mode(config),
@@ -79,7 +95,7 @@ class FixtureProfiler(Profiler):
         )
         self._item = item
         self._calls: dict[str, Signature] = {}
-        self._ingested: list[Ingested] = []
+        self._ingested: list[BoardLog] = []
         self._modules = 0
         self._lazy: dict[str, str] = {}
         self._cached: list[str] = []
@@ -92,8 +108,8 @@ class FixtureProfiler(Profiler):
         """Gate the measurements in a tool's output: a path, or the text itself."""
         from pytest_armprof.plugin.ingestion import Ingestion
 
-        self._before_ingesting()
-        return self._adopt(Ingestion(self._item.config, board).of_log(log))
+        self._skip_in_worker()
+        return self._add_log(Ingestion(self._item.config, board).of_log(log))
 
     def ingest_command(
         self,
@@ -111,57 +127,90 @@ class FixtureProfiler(Profiler):
         from pytest_armprof.processes.commands import Tool
         from pytest_armprof.profiling.commands import words_of
 
-        self._before_ingesting()
+        self._skip_in_worker()
         tool = Tool((*words_of(command),), timeout, (os.fspath(output),) if output else ())
-        found = self._role.run_on_board(self._item, tool, board) if self._role else None
-        return self._adopt(found or Ingestion(self._item.config, board).of_tool(tool))
+        run = self._ordinary_run
+        found = run.run_on_board(self._item, tool, board) if run else None
+        return self._add_log(found or Ingestion(self._item.config, board).of_tool(tool))
 
-    def _before_ingesting(self) -> None:
-        if self._role:
-            self._role.before_ingesting()
+    def _skip_in_worker(self) -> None:
+        if self._worker:
+            pytest.skip("a board is run once, by the ordinary run")
 
-    def _adopt(self, found: Ingested) -> Results:
-        if self._ingested and self._ingested[0].new.machine != found.new.machine:
+    def _add_log(self, log: BoardLog) -> Results:
+        from pytest_armprof.plugin.ingestion import profile_of
+
+        if self._ingested and self._ingested[0].new.machine != log.new.machine:
             raise ArmprofError("a test can ingest from one board; parametrise it over the boards")
-        self._ingested.append(found)
-        return Results(found.profile)
+        self._ingested.append(log)
+        return Results(profile_of(log.new))
 
     def _identify(self, name: str, call: Call, *, named: bool) -> str:
         # The first unnamed call goes by the test's id alone, so its function can be renamed.
         key = name if named or FIRST_CALL in self._calls else FIRST_CALL
-        if self._role:
+        if self._root:
             self._modules = len(sys.modules)
             plain_name = name if named else name.partition("#")[0]
-            self._calls[key] = signature(key, plain_name, named, call, self._role.root)
+            self._calls[key] = signature(key, plain_name, named, call, self._root)
         return key
 
     def _gate_each(self, calls: Mapping[str, Call]) -> Iterator[Any]:
-        return (self._run(call, name) for name, call in calls.items() if self._role)
+        return (self._run(call, name) for name, call in calls.items() if self._root)
 
     def _look_at(self, key: str, call: Call, result: object) -> None:
-        if self._in_worker and (kind := lazy_part(result, call)):
+        if self._worker and (kind := lazy_part(result, call)):
             self._lazy[key] = kind
 
     def _share_out(self, key: str, node: Node, subject: CountedCall) -> None:
-        if self._role:
-            about = self._calls[key], node.name, 0, False, self._unavailable
-            waiting = Waiting(*about, rounds=subject.left, calls=subject.timings.iterations)
-            self._role.measure(self._item, waiting, subject)
+        if not self._root:
+            return
+        from pytest_armprof.gate.values.rounds import ReachedCall
+
+        reached = ReachedCall(
+            self._calls[key],
+            node.name,
+            first_call=0,
+            has_parts=False,
+            unavailable=self._unavailable,
+            rounds=subject.left,
+            calls=subject.timings.iterations,
+        )
+        self._let_it_be_timed(reached, subject)
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
-        if not self._role:
+        if not self._root:
             return
-        subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-        about = node.name, node.total, bool(node.children), self._unavailable
         imports = len(sys.modules) - self._modules
-        waiting = Waiting(self._calls[key], *about, subject.repeats_first_call, imports=imports)
-        waiting = replace(waiting, is_command=call.is_command, family=call.family, size=call.size)
-        timings = self._role.measure(self._item, waiting, subject) or subject.timings
+        from pytest_armprof.gate.values.rounds import ReachedCall
+
+        repeatable = RepeatedCall(node.name, call, self._recorder, run_coroutine)
+        reached = ReachedCall(
+            self._calls[key],
+            node.name,
+            first_call=node.total,
+            has_parts=bool(node.children),
+            unavailable=self._unavailable,
+            repeats_first_call=repeatable.repeats_first_call,
+            imports=imports,
+            is_command=call.is_command,
+            family=call.family,
+            size=call.size,
+        )
+        self._let_it_be_timed(reached, repeatable)
+        timings = repeatable.timings
+        if self._ordinary_run:
+            timings = self._ordinary_run.timings_of(self._item, reached.signature) or timings
         if timings.times:
             self._timings[node.name] = timings
             is_quick = min(timings.times) < _LONGEST_LOOK_UP and call.is_bare and not run_coroutine
-            if self._in_worker and is_quick and answers_from_cache(call, self._role.root):
+            if self._worker and is_quick and answers_from_cache(call, self._root):
                 self._cached.append(key)
+
+    def _let_it_be_timed(self, call: ReachedCall, repeatable: Repeatable) -> None:
+        if self._worker:
+            self._worker.serve(self._item, call, repeatable)
+        elif self._ordinary_run:
+            self._ordinary_run.measure_if_in_process(self._item, call, repeatable)
 
 
 @contextmanager

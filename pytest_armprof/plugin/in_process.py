@@ -8,12 +8,20 @@ from functools import partial
 
 import pytest
 
-from pytest_armprof.checkouts.provenance import Provenance
-from pytest_armprof.checkouts.trees import Side
-from pytest_armprof.engine.records import Reading, Visit
-from pytest_armprof.engine.trial import Trial
-from pytest_armprof.engine.turns import Turns
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.judge import TestResult, judge
+from pytest_armprof.gate.stopping import needs_more
+from pytest_armprof.gate.values.rounds import (
+    CallSample,
+    Finished,
+    ReachedCall,
+    RoundResult,
+    SideRun,
+)
+from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.measure.batches import Batches, first_calibration
+from pytest_armprof.measure.jobs import Job
 from pytest_armprof.plugin.extensions import instrument_named
 from pytest_armprof.plugin.fixtures import INTERCEPTOR, FixtureProfiler
 from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_body
@@ -21,69 +29,79 @@ from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.scopes import recording_under
 from pytest_armprof.profiling.subjects import watching
-from pytest_armprof.workers import environment
-from pytest_armprof.workers.messages import Finished, Waiting
-from pytest_armprof.workers.stations import LocalStation, Subject
+from pytest_armprof.worker import process_state
+from pytest_armprof.worker.timer import LocalTimer, Repeatable
 
 # Samples from one process are spread out in time, since they cannot be spread over processes.
 _PAUSE_SECONDS = 0.1
 
 
-def measure_here(
-    item: pytest.Item, trial: Trial, provenance: Provenance, waiting: Waiting, subject: Subject
-) -> None:
-    if tracer := environment.tracer():
-        raise ArmprofError(
-            f"{tracer} is tracing this process and would inflate the timings; run in_process "
-            "tests without coverage or a debugger"
-        )
-    if getattr(item.config, "workerinput", None) and not item.config.option.armprof_distribute:
-        raise ArmprofError(
-            "the other xdist workers would disturb an in_process test; run it without -n, or "
-            "add --armprof-distribute"
-        )
-    station = LocalStation(subject, partial(instrument_named, item.config))
-    observer, record = environment.Observer(), trial.own
-    calls = (*(track.call for track in record.tracks), waiting.call)
-    pace, earlier = trial.plan.pace_for(waiting), None
-    while not earlier or (trial.open_records and record.tracks[-1] in record.wanted):
-        started, turns = clock.seconds(), Turns([station], pace, random.Random())
-        [sample] = turns.sample(earlier)
-        pace, earlier = turns.pace, earlier or sample
-        time.sleep(_PAUSE_SECONDS)
-        trial.seconds += clock.seconds() - started
-        visit = Visit(
-            calls,
-            (Reading(waiting, pace, sample),),
-            ending=Finished("passed", environment=observer.environment()),
-            loaded=provenance.of(observer.new_files(), Side()),
-        )
-        trial.add(record, visit, paired=False)
-        trial.assess(0)
-        if waiting.rounds:
-            break
+class InProcessTest:
+    """One test, whose calls are measured as the ordinary run reaches them."""
 
+    def __init__(self, item: pytest.Item, collected: CollectedTest, job: Job) -> None:
+        self._item, self._collected, self._job = item, collected, job
+        [test] = job.plan([collected])
+        self._history = TestHistory.start(test)
 
-def measure_whole_test(
-    item: pytest.Item, trial: Trial, provenance: Provenance, profiler: FixtureProfiler
-) -> None:
-    """Repeat the test's body, with the fixtures that it already has."""
-    recorder = profiler._recorder
-    original, has_parts = recorder.root, bool(recorder.root.children)
+    def measure_call(self, call: ReachedCall, repeatable: Repeatable) -> None:
+        self._refuse_disturbances()
+        timer = LocalTimer(repeatable, partial(instrument_named, self._item.config))
+        modules, test = process_state.LoadedModules(), self._history.test
+        calls = (*(known.signature for known in self._history.own.calls), call.signature)
+        calibration, first = first_calibration(test, call), None
+        while first is None or (not call.rounds and self._wants_more_of_last_call()):
+            started, batches = clock.seconds(), Batches([timer], calibration, random.Random())
+            [sample] = batches.sample(first)
+            calibration, first = batches.calibration, first or sample
+            time.sleep(_PAUSE_SECONDS)
+            finished = Finished(environment=modules.environment())
+            result = RoundResult(
+                test,
+                new=SideRun(self._collected, calls=calls, finished=finished),
+                samples=(CallSample(call, calibration, sample),),
+                seconds=clock.seconds() - started,
+            )
+            self._history = self._history.add(result)
 
-    def run(around: Around) -> Node:
-        recorder.root, recorder.nodes = Node("", "scope", recorder), 0
-        if interceptor := item.stash.get(INTERCEPTOR, None):
-            interceptor.kernels.clear()
-        with recording_under(recorder.root), watching(recorder, ()), around(recorder):
-            item.runtest()
-        return recorder.root
+    def measure_whole_test(self, profiler: FixtureProfiler) -> None:
+        """Repeat the test's body, with the fixtures that it already has."""
+        item, recorder = self._item, profiler._recorder
+        original, has_parts = recorder.root, bool(recorder.root.children)
 
-    if has_parts or times_its_body(item):
-        first = sum(node.total for node in original.children.values())
-        test = RepeatedTest(run, whole=not has_parts)
-        waiting = test.waiting(item.name, first, profiler)
-        try:
-            measure_here(item, trial, provenance, waiting, test)
-        finally:
-            recorder.root = original
+        def run(around: Around) -> Node:
+            recorder.root, recorder.nodes = Node("", "scope", recorder), 0
+            if interceptor := item.stash.get(INTERCEPTOR, None):
+                interceptor.kernels.clear()
+            with recording_under(recorder.root), watching(recorder, ()), around(recorder):
+                item.runtest()
+            return recorder.root
+
+        if has_parts or times_its_body(item):
+            first = sum(node.total for node in original.children.values())
+            test = RepeatedTest(run, whole=not has_parts)
+            try:
+                self.measure_call(test.waiting(item.name, first, profiler), test)
+            finally:
+                recorder.root = original
+
+    def result(self) -> TestResult:
+        histories = [self._history]
+        return self._job.finish(histories, judge(histories))[self._collected.id]
+
+    def _wants_more_of_last_call(self) -> bool:
+        last = self._history.own.calls[-1]
+        return any(last in request.calls for request in needs_more([self._history]))
+
+    def _refuse_disturbances(self) -> None:
+        config = self._item.config
+        if tracer := process_state.tracer():
+            raise ArmprofError(
+                f"{tracer} is tracing this process and would inflate the timings; run in_process "
+                "tests without coverage or a debugger"
+            )
+        if getattr(config, "workerinput", None) and not config.option.armprof_distribute:
+            raise ArmprofError(
+                "the other xdist workers would disturb an in_process test; run it without -n, or "
+                "add --armprof-distribute"
+            )

@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pytest_armprof.baselines import sources
 from pytest_armprof.baselines.fingerprint import this_machine
-from pytest_armprof.engine.boards import Printed, explained
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.detection import joined
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.readers import NOISY
-from pytest_armprof.gate.checks import ACCEPT_REMEDY, More, NotCompared, Pair, Samples
+from pytest_armprof.gate import problems
+from pytest_armprof.gate.boards import BoardLog
+from pytest_armprof.gate.checks import More, Pair, Samples
 from pytest_armprof.gate.paired import Paired
+from pytest_armprof.measure.boards import Printed, explained
 from pytest_armprof.model import TIME, Profile, Report, Stats
 from pytest_armprof.names import machine_with
 from pytest_armprof.plugin.extensions import readers
@@ -29,28 +31,17 @@ from pytest_armprof.profiling import clock
 _MOST_PAIRS = 57
 
 
-@dataclass(frozen=True)
-class Ingested:
-    """One log, with the old side's if its command was run as the old code's too."""
-
-    new: Report
-    old: Report | None = None
-    printed: Printed = field(default_factory=lambda: Printed(Output()))
-    # By a benchmark's id, where the command was run many times.
-    pairs: dict[str, list[Pair]] = field(default_factory=dict)
-
-    @property
-    def profile(self) -> Profile:
-        """One node for each section or block, with all of its counters."""
-        nodes: dict[str, Stats] = {}
-        for benchmark in self.new.benchmarks:
-            for node in benchmark.tree:
-                earlier = nodes.get(node.name, node)
-                timed = node if benchmark.metric == TIME else earlier
-                children = timed.children or earlier.children or node.children
-                counters = earlier.counters | node.counters
-                nodes[node.name] = replace(timed, counters=counters, children=children)
-        return Profile(tuple(nodes.values()), self.new.details)
+def profile_of(report: Report) -> Profile:
+    """One node for each section or block, with all of its counters."""
+    nodes: dict[str, Stats] = {}
+    for benchmark in report.benchmarks:
+        for node in benchmark.tree:
+            earlier = nodes.get(node.name, node)
+            timed = node if benchmark.metric == TIME else earlier
+            children = timed.children or earlier.children or node.children
+            counters = earlier.counters | node.counters
+            nodes[node.name] = replace(timed, counters=counters, children=children)
+    return Profile(tuple(nodes.values()), report.details)
 
 
 class Ingestion:
@@ -60,21 +51,21 @@ class Ingestion:
         self._machine = machine_with({"board": board.strip() if board else this_machine().name})
         self._readers = readers(config)
 
-    def of_log(self, log: str | bytes | os.PathLike[str]) -> Ingested:
+    def of_log(self, log: str | bytes | os.PathLike[str]) -> BoardLog:
         if isinstance(log, str) and ("\n" in log or log.lstrip().startswith(("{", "[{"))):
             log = log.encode("utf-8", "replace")
         if isinstance(log, bytes):
-            return Ingested(self._read(Output(log)))
-        return Ingested(self._checked(sources.load_file(Path(log), self._readers)))
+            return BoardLog(self._read(Output(log)))
+        return BoardLog(self._checked(sources.load_file(Path(log), self._readers)))
 
-    def of_tool(self, tool: Tool) -> Ingested:
+    def of_tool(self, tool: Tool) -> BoardLog:
         with Scratch() as scratch:
             try:
                 return self._of_printed(Printed(run_tool(scratch, tool, Path.cwd())))
             except CommandError as error:
-                raise ArmprofError(explained([*tool.words], error)) from None
+                raise ArmprofError(explained(tool, error)) from None
 
-    def in_pairs(self, run: Callable[[], Printed], threshold: float, seconds: float) -> Ingested:
+    def in_pairs(self, run: Callable[[], Printed], threshold: float, seconds: float) -> BoardLog:
         """A count needs one run of each side. A time on a busy machine needs enough to decide."""
         deadline, pairs = clock.seconds() + seconds, dict[str, list[Pair]]()
         for _ in range(_MOST_PAIRS):
@@ -84,26 +75,25 @@ class Ingestion:
             before = {b.id: b.new for b in found.old.benchmarks if b.metric == TIME}
             for b in found.new.benchmarks:
                 if b.new and (old := before.get(b.id)):
-                    pairs.setdefault(b.id, []).append(Pair(*[math.log(b.new / old)] * 2))
+                    change = math.log(b.new / old)
+                    pairs.setdefault(b.id, []).append(Pair(change, change))
             gated = [
                 pairs[b.id] for b in found.new.benchmarks if b.id in pairs and not b.incidental
             ]
-            results = (Paired(threshold, len(gated)).judge(Samples((), (*p,))) for p in gated)
-            if not any(
-                isinstance(r, More) and (r.needed or clock.seconds() < deadline) for r in results
-            ):
+            check, has_time = Paired(threshold, len(gated)), clock.seconds() < deadline
+            results = (check.judge(Samples(pairs=tuple(each))) for each in gated)
+            if not any(isinstance(r, More) and (r.needed or has_time) for r in results):
                 break
         return replace(found, pairs=pairs)
 
-    def _of_printed(self, printed: Printed) -> Ingested:
+    def _of_printed(self, printed: Printed) -> BoardLog:
         new = self._read(printed.new)
         try:
-            return Ingested(new, self._read(printed.old) if printed.old else None, printed)
+            old = self._read(printed.old) if printed.old else None
         except ArmprofError as error:
-            reason = f"the old code's output is unreadable: {error}"
-            return Ingested(
-                new, None, replace(printed, refusal=NotCompared(reason, ACCEPT_REMEDY, "escape"))
-            )
+            problem = problems.old_output_unreadable(str(error))
+            return BoardLog(new, comparison=replace(printed.comparison, problem=problem))
+        return BoardLog(new, None if printed.comparison.problem else old, printed.comparison)
 
     def _read(self, output: Output) -> Report:
         reports = [sources.parse(data, "the output", self._readers) for data in output.promised]

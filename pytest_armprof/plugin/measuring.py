@@ -10,19 +10,20 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.engine.outcomes import Outcome
 from pytest_armprof.formats.codec import decode, encode
+from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.names import short_hash
+from pytest_armprof.plugin.collection import CollectionRecorder
 from pytest_armprof.plugin.configuration import usage_errors
 from pytest_armprof.plugin.run import Run
-from pytest_armprof.plugin.selection import Census, identity
+from pytest_armprof.plugin.selection import identity
 
 
 class Measuring:
-    def __init__(self, config: pytest.Config, run: Run, census: Census) -> None:
+    def __init__(self, config: pytest.Config, run: Run, recorder: CollectionRecorder) -> None:
         self._config = config
         self._run = run
-        self._census = census
+        self._recorder = recorder
         self._xdist_input: dict[str, Any] | None = getattr(config, "workerinput", None)
 
     @pytest.hookimpl(tryfirst=True)
@@ -38,14 +39,15 @@ class Measuring:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["armprof"] = encode(self._run.outcomes)
+        node.workerinput["armprof"] = encode(self._run.results)
+        node.workerinput["armprof_startup"] = encode(self._run.startup)
         self._run.resources.callback(_remove_lock, node.workerinput)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._xdist_input is not None:
             run = self._run
-            run.collection = self._census.collection(session)
-            run.outcomes = decode(dict[str, Outcome], self._xdist_input.get("armprof", {}))
+            run.collection = self._recorder.collection(session)
+            run.results = decode(dict[str, TestResult], self._xdist_input.get("armprof", {}))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -54,14 +56,14 @@ class Measuring:
         dry = option.collectonly or option.setuponly or option.setupplan
         if not (run.has_measured or stops or dry or self._xdist_input is not None):
             with usage_errors():
-                run.collection = self._census.collection(session)
+                run.collection = self._recorder.collection(session)
                 run.measure(run.collection.tests)
             run.has_measured = True
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """When each xdist worker measures for itself, those on one host take turns."""
+        """When each xdist worker measures for itself, those on one host do so one at a time."""
         if self._xdist_input is None or not self._config.option.armprof_distribute:
             return (yield)
         from filelock import FileLock

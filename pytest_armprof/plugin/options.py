@@ -41,11 +41,12 @@ _LISTS = {
     "instrument": ("NAME", "also read this instrument, such as cpu_time or peak_memory"),
     "gate-on": ("NAME[=PERCENT]", "also gate on this instrument"),
     "shared": ("GLOB", "files or packages that both sides may share"),
+    "tests": ("GLOB", "the folders of test files (default: tests, test, benchmarks, benchmark)"),
 }
 _SWITCHES = {
     "strict": "fail what is uncompared or has no baseline (default: on if CI is set)",
     "pairing": "run the baseline's code beside the current code (default: on)",
-    "fork": "on Linux, fork the workers from a parent that has started up (default: on)",
+    "fork": "on Linux, fork the workers from a process that has started up (default: on)",
     "install": "may install what the old side needs, with your installer's settings",
     "fail-inconclusive": "fail a benchmark that could not be decided in time",
 }
@@ -99,7 +100,7 @@ def asks_for_measuring(config: pytest.Config) -> bool:
     return any(value not in (None, False) for value in given)
 
 
-def typed_in_vain(config: pytest.Config) -> list[str]:
+def unused_gate_options(config: pytest.Config) -> list[str]:
     """The gate's options on a command line that gates nothing. In addopts they are defaults."""
     names = (*SETTINGS, *_SWITCHES, *(f"no-{name}" for name in _SWITCHES), "accept", "gate-on")
     for_gating = {f"--armprof-{name}" for name in names if name != "details"}

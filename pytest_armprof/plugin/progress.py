@@ -19,7 +19,7 @@ _FIRST_LOG_SECONDS = 2
 _LOG_SECONDS = 10
 
 
-class Progress:
+class TerminalProgress:
     """A thread keeps it moving, since one call may take minutes."""
 
     def __init__(self, config: pytest.Config) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from pytest_armprof.gate.values.rounds import ReachedCall
 from pytest_armprof.model import WHOLE_TEST, Profile, Signature, Span
 from pytest_armprof.plugin.fixtures import FixtureProfiler
 from pytest_armprof.plugin.selection import BORROWED
@@ -17,8 +18,7 @@ from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened
-from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Turn, watching
-from pytest_armprof.workers.messages import Waiting
+from pytest_armprof.profiling.subjects import WHOLE, Batch, Stopwatch, watching
 
 # Gets the test's recorder, and gives a context manager to hold over the test's body.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
@@ -35,11 +35,11 @@ class RepeatedTest:
         self._whole = whole
         self._body = 0
 
-    def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> Waiting:
+    def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
         call, scopes = Signature(WHOLE_TEST, "test"), tuple(profiler._recorder.root.children)
-        return Waiting(call, name, first_run, True, profiler._unavailable, scopes=scopes)
+        return ReachedCall(call, name, first_run, True, profiler._unavailable, scopes=scopes)
 
-    def turn(self, iterations: int) -> Turn:
+    def batch(self, iterations: int) -> Batch:
         times: Counter[str] = Counter()
         stopwatch = Stopwatch()
         for _ in range(iterations):
@@ -48,10 +48,10 @@ class RepeatedTest:
                 root = root.children["test"]
             times.update(root.totals() | {WHOLE: root.total if self._whole else self._body})
         cost = stopwatch.read()
-        return Turn({path: t / iterations for path, t in times.items() if t}, *cost)
+        return Batch({path: t / iterations for path, t in times.items() if t}, *cost)
 
-    def singles(self, calls: int) -> list[Turn]:
-        return [self.turn(1) for _ in range(calls)]
+    def singles(self, calls: int) -> list[Batch]:
+        return [self.batch(1) for _ in range(calls)]
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

@@ -8,14 +8,15 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.checkouts import snapshots
-from pytest_armprof.engine.outcomes import Outcome, timestamp
+from pytest_armprof.baselines.store import timestamp
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import one_line, printable
 from pytest_armprof.formats import native
 from pytest_armprof.formats.codec import decode
 from pytest_armprof.formats.files import cannot_write, check_writable, write_text
+from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.gate.policy import decided_anything
+from pytest_armprof.measure.jobs.update import UpdateJob
 from pytest_armprof.model import Report
 from pytest_armprof.plugin.configuration import report_paths
 from pytest_armprof.plugin.run import Run
@@ -33,7 +34,7 @@ class Reporting:
         self._paths = report_paths(config)
         for path in self._paths.values():
             check_writable(path)
-        self._outcomes: dict[str, tuple[str, Outcome]] = {}
+        self._results: dict[str, tuple[str, TestResult]] = {}
         self._failed: set[str] = set()
         self._skipped: set[str] = set()
         self._report: Report | None = None
@@ -43,10 +44,10 @@ class Reporting:
         if report.skipped and hasattr(report, "context"):
             return  # A subtest's. The test itself has gone on.
         if carried := getattr(report, "armprof", None):
-            self._outcomes[report.nodeid] = carried[0], decode(Outcome, carried[1])
+            self._results[report.nodeid] = carried[0], decode(TestResult, carried[1])
         if report.failed or (report.skipped and report.when == "call"):
             self._failed.add(report.nodeid)
-        if report.skipped and report.nodeid not in self._outcomes:
+        if report.skipped and report.nodeid not in self._results:
             self._skipped.add(report.nodeid)
 
     @pytest.hookimpl(tryfirst=True)
@@ -76,17 +77,17 @@ class Reporting:
             terminalreporter.write_line(line)
 
     def _build_report(self) -> Report:
-        outcomes = [outcome for _, outcome in sorted(self._outcomes.values(), key=lambda o: o[0])]
-        benchmarks = {b.id: b for outcome in outcomes for b in outcome.benchmarks}
+        results = [result for _, result in sorted(self._results.values(), key=lambda o: o[0])]
+        benchmarks = {b.id: b for result in results for b in result.benchmarks}
         notes = list(self._run.notes)
-        tests = self._outcomes.values()
+        tests = self._results.values()
         notes += (one_line(f"{test}: {text}.") for test, o in tests for text in o.remarks)
         if idle := [test for test, o in tests if not (o.benchmarks or o.remarks)]:
             notes.append(f"Nothing to measure in: {_listed(idle)}")
         if skipped := self._skipped_benchmarks():
             notes.append(f"Skipped, so not compared: {_listed(sorted(skipped))}")
         gone, orphans = self._run.left_over()
-        if gone := [*gone, *(name for outcome in outcomes for name in outcome.gone)]:
+        if gone := [*gone, *(name for result in results for name in result.gone)]:
             notes.append(f"No longer there, so not compared: {_listed(gone)}")
         if orphans and not self._config.option.armprof_prune:
             notes.append(f"Orphaned baselines (--armprof-prune deletes them): {_listed(orphans)}")
@@ -95,7 +96,7 @@ class Reporting:
             created=timestamp(),
             machine=self._run.machine,
             commit=self._run.project.head,
-            environment={k: v for outcome in outcomes for k, v in outcome.environment.items()},
+            environment={k: v for result in results for k, v in result.environment.items()},
             notes=tuple(notes),
         )
 
@@ -106,8 +107,8 @@ class Reporting:
 
     def _has_only_own_comparisons(self) -> bool:
         """One test's profiler.compare is no excuse for others that measured nothing."""
-        outcomes = [outcome for _, outcome in self._outcomes.values()]
-        all_compare = bool(outcomes) and all(o.remarks and not o.benchmarks for o in outcomes)
+        results = [result for _, result in self._results.values()]
+        all_compare = bool(results) and all(o.remarks and not o.benchmarks for o in results)
         return all_compare and not self._skipped_benchmarks()
 
     def _is_empty_handed(self, report: Report) -> bool:
@@ -134,20 +135,13 @@ class Reporting:
 
     def _store_baselines(self, report: Report) -> None:
         run, store = self._run, self._run.store
-        measured = {nodeid: o.baseline for nodeid, (_, o) in self._outcomes.items() if o.baseline}
+        measured = {nodeid: o.baseline for nodeid, (_, o) in self._results.items() if o.baseline}
         baselines = [
             baseline for nodeid, baseline in measured.items() if nodeid not in self._failed
         ]
         pruned = run.orphans if self._config.option.armprof_prune else []
-        has_code = any(baseline.code for baseline in baselines)
-        if has_code and (snapshot := run.engine.snapshot):
-            wanted = {b.code.snapshot for b in (*store.baselines, *baselines) if b.code}
-            with store.locked():
-                snapshots.keep(snapshot, store.cache, {name for name in wanted if name})
-        if lent := {name: digest for b in baselines for name, digest in b.lent.items()}:
-            referenced = {d for b in (*store.baselines, *baselines) for d in b.lent.values()}
-            with store.locked():
-                run.lending.keep(lent, referenced)
+        assert isinstance(run.job, UpdateJob)
+        run.job.keep_old_code_for(baselines)
         store.update(baselines, pruned)
         self._closing.append((f"Stored {plural(len(baselines), 'baseline')} in {store.folder}", ""))
         if pruned:
@@ -172,9 +166,7 @@ class Reporting:
         from pytest_armprof.reports import html, markdown, trace
 
         if kind == "trace":
-            return trace.render(
-                {test: outcome.timeline for test, outcome in self._outcomes.values()}
-            )
+            return trace.render({test: result.timeline for test, result in self._results.values()})
         return html.render(report) if kind == "html" else markdown.render(report)
 
 

@@ -1,4 +1,4 @@
-"""What one run of pytest knows about its measuring: settings, baselines, tests and outcomes."""
+"""What one run of pytest knows about its measuring: settings, baselines, tests and results."""
 
 from __future__ import annotations
 
@@ -6,36 +6,42 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
-from itertools import filterfalse
 
 import pytest
 
 from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.checkouts.lending import Lending
-from pytest_armprof.checkouts.project import Project
-from pytest_armprof.checkouts.provenance import Provenance
-from pytest_armprof.checkouts.stillness import Stillness
-from pytest_armprof.engine.boards import Printed
-from pytest_armprof.engine.orphans import find_orphans
-from pytest_armprof.engine.outcomes import Outcome
-from pytest_armprof.engine.session import Engine
-from pytest_armprof.engine.trial import Trial
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.formats.codec import decode
+from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.gate.tails import is_tail
+from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.measure import jobs
+from pytest_armprof.measure.boards import Printed, run_on_board
+from pytest_armprof.measure.jobs.gating import GatingJob
+from pytest_armprof.measure.jobs.noise import NoiseJob
+from pytest_armprof.measure.jobs.update import UpdateJob
+from pytest_armprof.measure.session import Session
+from pytest_armprof.measure.stored_tests import find_orphans
 from pytest_armprof.model import Baseline
-from pytest_armprof.plugin import BEFORE_IMPORTS, NOTES, configuration
+from pytest_armprof.plugin import NOTES, at_registration, configuration
 from pytest_armprof.plugin.extensions import instrument_named, why_unavailable
-from pytest_armprof.plugin.progress import Progress
+from pytest_armprof.plugin.progress import TerminalProgress
+from pytest_armprof.plugin.startup import Startup, startup_of
 from pytest_armprof.processes.commands import Tool
 from pytest_armprof.processes.trees import Scratch
+from pytest_armprof.sides.ignored_files import IgnoredFiles
+from pytest_armprof.sides.installation import Interpreter
+from pytest_armprof.sides.old_code import OldCode
+from pytest_armprof.sides.project import Project
 from pytest_armprof.units import plural
-from pytest_armprof.workers.forks import ForkSpawner
-from pytest_armprof.workers.fresh import FreshSpawner
-from pytest_armprof.workers.launch import Invocation
-from pytest_armprof.workers.messages import Collection, PerfTest
-from pytest_armprof.workers.protocol import Spawner, WorkerError
+from pytest_armprof.worker.forks import ForkLauncher
+from pytest_armprof.worker.fresh import FreshLauncher
+from pytest_armprof.worker.launch import Invocation
+from pytest_armprof.worker.messages import Collection
+from pytest_armprof.worker.protocol import Launcher, WorkerError
 
 
 class Run:
@@ -43,15 +49,14 @@ class Run:
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.resources, self.progress = ExitStack(), Progress(config)
+        self.resources, self.progress = ExitStack(), TerminalProgress(config)
         self.settings = configuration.read_settings(config)
         self.machine = this_machine(self.settings.machine)
         self.store = Store(self.settings.baselines)
         self.project = Project(config.rootpath, self.settings.baselines)
-        self._stillness = Stillness(self.project)
-        self.lending = Lending(self.project, self.store.cache, self.settings.provisions.shared)
+        self.ignored = IgnoredFiles(self.project, self.store.cache, self.settings.shared)
         self.collection = Collection()
-        self.outcomes: dict[str, Outcome] = {}
+        self.results: dict[str, TestResult] = {}
         self.notes = config.stash.setdefault(NOTES, [])
         self.has_measured = False
         self.store.load()
@@ -59,67 +64,99 @@ class Run:
             self.store.prepare()
 
     @cached_property
-    def engine(self) -> Engine:
+    def startup(self) -> Startup:
+        # An xdist worker inherits variables that the controller's conftests have changed.
+        if of_controller := getattr(self._config, "workerinput", {}).get("armprof_startup"):
+            return decode(Startup, of_controller)
+        return startup_of(*at_registration())
+
+    @property
+    def session(self) -> Session:
+        self._session.collection = self.collection
+        return self._session
+
+    @cached_property
+    def job(self) -> jobs.Job:
+        """This is the one place that chooses what the measuring is for."""
         with system_errors():
-            scratch, settings = self.resources.enter_context(Scratch()), self.settings
-
-            def spawner(provenance: Provenance) -> Spawner:
-                about = self._invocation(), self.project, provenance.copies
-                fresh = FreshSpawner(*about, scratch, settings.timeout, self.lending.is_shared)
-                # Elsewhere fork is missing, or the system's own libraries do not survive it.
-                if not settings.fork or sys.platform != "linux":
-                    return fresh
-                return self.resources.enter_context(closing(ForkSpawner(fresh, provenance)))
-
-            about = settings, self.project, self._stillness, self.store, self.machine
-            engine = Engine(*about, self.lending, scratch, spawner, self.progress)
-            self.resources.callback(engine.provenance.watcher.close)
-            return engine
+            if self.settings.mode == "update":
+                return UpdateJob(self.session)
+            if self.settings.mode == "noise":
+                return NoiseJob(self.session)
+            return GatingJob(self.session, self._named_code)
 
     @cached_property
     def orphans(self) -> list[Baseline]:
-        root = self._config.rootpath
-        return find_orphans(self.store.baselines, self.collection, self.machine, root)
+        return find_orphans(self.store, self.collection, self.machine, self._config.rootpath)
 
     @cached_property
-    def tests(self) -> dict[str, PerfTest]:
+    def tests(self) -> dict[str, CollectedTest]:
         return {test.id: test for test in self.collection.tests}
 
-    def trial(self, test: PerfTest) -> Trial:
-        self.engine.collection = self.collection
-        return self.engine.trial(test)
-
-    def run_on_board(self, test: PerfTest, tool: Tool) -> Printed:
-        self.engine.collection = self.collection
+    def run_on_board(self, tool: Tool) -> Printed:
         with system_errors():
-            return self.engine.run_on_board(test, tool)
+            return run_on_board(self.session, self._named_code, tool)
 
     def discover(self) -> None:
         """Collect in a worker, for a controller that does not collect."""
         try:
             with system_errors():
-                self.collection = self.engine.discover()
+                self.collection = self.session.discover()
         except WorkerError as error:
             raise ArmprofError(f"could not collect the performance tests: {error}") from None
 
-    def measure(self, selected: tuple[PerfTest, ...], other_suspects: int = 0) -> None:
+    def measure(self, selected: tuple[CollectedTest, ...], other_suspects: int = 0) -> None:
         self._check_instruments()
-        self.engine.collection = self.collection
+        job = self.job
         if tests := [test for test in selected if not test.in_process and not test.skipped]:
             with self.progress.ticking(), system_errors():
                 self.progress.say(f"measuring {plural(len(tests), 'test')} in worker processes")
-                self.outcomes |= self.engine.measure(tests, other_suspects)
+                self.results |= jobs.run(job, tests, self.session.runner, other_suspects)
 
     def left_over(self) -> tuple[list[str], list[str]]:
-        self.engine.collection = self.collection
+        """The ids of the old code's tests that are gone, and of the baselines with no test."""
         with system_errors():
-            return self.engine.left_over()
+            return self.job.left_over()
+
+    @cached_property
+    def _session(self) -> Session:
+        settings = replace(self.settings, test_folders=configuration.test_folders(self._config))
+        with system_errors():
+            scratch = self.resources.enter_context(Scratch())
+        fresh = FreshLauncher(self._invocation(), scratch, settings.timeout)
+        launcher: Launcher = fresh
+        # Elsewhere fork is missing, or the system's own libraries do not survive it.
+        if settings.fork and sys.platform == "linux":
+            launcher = self.resources.enter_context(closing(ForkLauncher(fresh)))
+        return Session(
+            settings=settings,
+            project=self.project,
+            store=self.store,
+            machine=self.machine,
+            ignored=self.ignored,
+            interpreter=Interpreter.this_one(self.startup.search_path),
+            variables=self.startup.variables,
+            launcher=launcher,
+            progress=self.progress,
+            scratch=scratch,
+            resources=self.resources,
+        )
+
+    @cached_property
+    def _named_code(self) -> OldCode | None:
+        settings = self.settings
+        return (
+            self.session.finder.named(settings.against, settings.folder)
+            if settings.against
+            else None
+        )
 
     def _check_instruments(self) -> None:
-        for name in filterfalse(is_tail, self.settings.instruments):
-            instrument_named(self._config, name)
-        for name in filterfalse(is_tail, self.settings.gate_on):
-            if reason := why_unavailable(instrument_named(self._config, name)):
+        for name in (*self.settings.instruments, *self.settings.gate_on):
+            if is_tail(name):
+                continue
+            instrument = instrument_named(self._config, name)
+            if name in self.settings.gate_on and (reason := why_unavailable(instrument)):
                 raise ArmprofError(f"{reason}, so it cannot be gated; gate on something else here")
 
     def _invocation(self) -> Invocation:
@@ -130,18 +167,20 @@ class Run:
             overrides.append(f"--randomly-seed={seed}")
         if config.pluginmanager.has_plugin("faulthandler"):
             overrides += ["-o", "faulthandler_timeout=0"]
-        arguments = tuple(map(os.fspath, config.invocation_params.args))
-        folder = config.invocation_params.dir
-        threads, has_cache = self.settings.threads, config.pluginmanager.has_plugin("cacheprovider")
-        variables = {**os.environ, **config.stash.get(BEFORE_IMPORTS, {})}
-        environment = {name: value for name, value in variables.items() if value is not None}
-        about = arguments, folder, config.inipath, environment
-        return Invocation(*about, tuple(overrides), threads, has_cache)
+        return Invocation(
+            arguments=tuple(map(os.fspath, config.invocation_params.args)),
+            folder=config.invocation_params.dir,
+            ini_file=config.inipath,
+            variables=self.startup.variables,
+            overrides=tuple(overrides),
+            threads=self.settings.threads,
+            has_cache=config.pluginmanager.has_plugin("cacheprovider"),
+        )
 
 
 @contextmanager
 def system_errors() -> Iterator[None]:
-    """Laying out code and starting workers takes disk space, file handles and processes."""
+    """Copying the project and starting workers takes disk space, file handles and processes."""
     try:
         yield
     except OSError as error:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import pytest
@@ -16,27 +15,27 @@ import pytest
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate.budget import Limit
 from pytest_armprof.gate.tails import is_tail
+from pytest_armprof.gate.values.tests import CollectedTest
 from pytest_armprof.model import INSTALLED
 from pytest_armprof.names import short_hash
 from pytest_armprof.plugin.configuration import chosen_instruments
 from pytest_armprof.plugin.extensions import instrument_named, instruments
 from pytest_armprof.plugin.signatures import digest
 from pytest_armprof.units import parse_amount, parse_threshold
-from pytest_armprof.workers.messages import Collection, PerfTest
 
 # The names that pytest-benchmark and pytest-codspeed give to their fixtures and markers.
 BORROWED = ("benchmark", "codspeed_benchmark")
 
 IDENTITY = pytest.StashKey[str]()
-_ATTRIBUTE = pytest.StashKey[str]()
-_FIXTURES = {"profiler", "scheduler_interceptor", *BORROWED}
+ATTRIBUTE = pytest.StashKey[str]()
+FIXTURES = {"profiler", "scheduler_interceptor", *BORROWED}
 
 
 def is_performance_test(item: pytest.Item) -> bool:
     if not isinstance(item, pytest.Function):
         return False
     marked = any(item.get_closest_marker(name) for name in ("armprof", *BORROWED))
-    return marked or not _FIXTURES.isdisjoint(item.fixturenames)
+    return marked or not FIXTURES.isdisjoint(item.fixturenames)
 
 
 def prepare_items(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -139,27 +138,26 @@ _PARSERS: dict[str, Callable[[object], object]] = {
 }
 
 
-def describe(item: pytest.Item, root: str) -> PerfTest:
+def describe(item: pytest.Item, root: str) -> CollectedTest:
     test = identity(item)
-    file = None if test.startswith(f"{INSTALLED}::") else _from_rootdir(item.path, item.config)
+    file = None if test.startswith(f"{INSTALLED}::") else from_rootdir(item.path, item.config)
     function = inspect.unwrap(getattr(item, "function", describe))
     code, text = getattr(function, "__code__", None), body_of(function)
     parameters = getattr(getattr(item, "callspec", None), "params", None)
-    return PerfTest(
+    return CollectedTest(
         test,
         file,
         body=text and short_hash(text + test.partition("[")[2]),
         skipped=item.get_closest_marker("skip") is not None,
         values=digest(parameters, root) if parameters else None,
         inputs=digest(parameters, root, "inputs") if parameters else None,
-        source=code and _from_rootdir(Path(code.co_filename), item.config),
         function=code.co_qualname if code else "",
-        attribute=item.stash.get(_ATTRIBUTE, ""),
+        attribute=item.stash.get(ATTRIBUTE, ""),
         **marker_settings(item),
     )
 
 
-def _from_rootdir(path: Path, config: pytest.Config) -> str:
+def from_rootdir(path: Path, config: pytest.Config) -> str:
     root = config.rootpath
     return path.relative_to(root).as_posix() if path.is_relative_to(root) else str(path)
 
@@ -173,78 +171,3 @@ def body_of(function: Callable[..., object]) -> str | None:
         return None
     after_name = re.split(r"^\s*(?:async\s+)?def\s+\w+", source, maxsplit=1, flags=re.MULTILINE)[-1]
     return re.sub(r"#.*|[\s'\",()]", "", after_name)
-
-
-class Census:
-    """Watches collection, to tell a test that is gone from one that was not selected."""
-
-    def __init__(self, root: str, functions: tuple[str, ...] | None = None) -> None:
-        self._root, self._functions = root, functions and frozenset(functions)
-        self._depth = 0
-        self._items: list[pytest.Item] = []
-        self._errors: dict[str, str] = {}
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_pycollect_makeitem(self, name: str) -> Generator[None, Any, Any]:
-        # A plugin may make its items by calling this hook again, under other names.
-        self._depth += 1
-        try:
-            made = yield
-        finally:
-            self._depth -= 1
-        for node in made if isinstance(made, list) else [made] * bool(made):
-            node.stash[_ATTRIBUTE] = name
-        return made
-
-    @pytest.hookimpl(tryfirst=True, specname="pytest_pycollect_makeitem")
-    def pytest_skip_unwanted(self, name: str, obj: object) -> list[pytest.Item] | None:
-        is_unwanted = self._functions and name not in self._functions and inspect.isfunction(obj)
-        return [] if is_unwanted and self._depth == 1 else None
-
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        item.stash[IDENTITY] = item.nodeid
-        self._items.append(item)
-        if is_performance_test(item) or self._asks_at_run_time(item):
-            give_profiler(item)
-
-    def _asks_at_run_time(self, item: pytest.Item) -> bool:
-        """Whether it, a fixture of its or a helper in its module names ours to getfixturevalue."""
-        if not isinstance(item, pytest.Function) or "request" not in item.fixturenames:
-            return False
-        code = getattr(inspect.unwrap(item.function), "__code__", None)
-        names = (*item.fixturenames, *(code.co_names if code else ()))
-        modules = filter(inspect.ismodule, item.config.pluginmanager.get_plugins())
-        places = [vars(place) for place in (item.module, item.cls, *modules) if place]
-        found = (place[name] for place in places for name in names if name in place)
-        return any(map(_names_our_fixture, (item.function, *found)))
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._errors[report.nodeid.partition("::")[0]] = last_line(report.longreprtext)
-        elif report.skipped and isinstance(report.longrepr, tuple):
-            self._errors[report.nodeid.partition("::")[0]] = report.longrepr[2]
-
-    def collection(self, session: pytest.Session) -> Collection:
-        config = session.config
-        whole = {identity(item).partition("::")[0] for item in self._items} - self._errors.keys()
-        if config.getoption("lf", False) or any("::" in argument for argument in config.args):
-            whole = set()
-        chosen = filter(is_performance_test, session.items)
-        tests = {identity(item): describe(item, self._root) for item in chosen}
-        every = [*filter(is_performance_test, self._items)]
-        known = frozenset(map(identity, every))
-        files = tuple({_from_rootdir(item.path, config) for item in every})
-        return Collection(tuple(tests.values()), known, frozenset(whole), self._errors, files)
-
-
-def _names_our_fixture(function: Any) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None) if callable(function) else None
-    if not isinstance(code, CodeType) or "getfixturevalue" not in code.co_names:
-        return False
-    return any(constant in _FIXTURES for constant in code.co_consts if isinstance(constant, str))
-
-
-def last_line(text: str) -> str:
-    lines = [line for line in text.splitlines() if line.strip()] or ["no reason given"]
-    errors = [line[1:] for line in lines if line.startswith("E ")]
-    return (errors or lines)[-1].strip()[:500]

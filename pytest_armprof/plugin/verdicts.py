@@ -8,27 +8,27 @@ from functools import partial
 
 import pytest
 
-from pytest_armprof.engine.outcomes import Outcome
-from pytest_armprof.engine.trial import Trial
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import one_line, printable
 from pytest_armprof.formats.codec import encode
 from pytest_armprof.gate import matching, verdict
-from pytest_armprof.model import TIME, Benchmark
-from pytest_armprof.plugin import in_process
-from pytest_armprof.plugin.boards import outcome_of_board
+from pytest_armprof.gate.boards import BoardLog
+from pytest_armprof.gate.judge import TestResult
+from pytest_armprof.gate.values.rounds import ReachedCall
+from pytest_armprof.model import TIME, Benchmark, Signature
+from pytest_armprof.plugin.boards import result_of_board
 from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
-from pytest_armprof.plugin.ingestion import Ingested, Ingestion
+from pytest_armprof.plugin.in_process import InProcessTest
+from pytest_armprof.plugin.ingestion import Ingestion
 from pytest_armprof.plugin.run import Run
 from pytest_armprof.plugin.selection import describe, identity
 from pytest_armprof.processes.commands import Tool
 from pytest_armprof.profiling.details import plain
 from pytest_armprof.profiling.subjects import Timings
 from pytest_armprof.reports.failure import explain
-from pytest_armprof.workers.messages import Waiting
-from pytest_armprof.workers.stations import Subject
+from pytest_armprof.worker.timer import Repeatable
 
-_OUTCOME = pytest.StashKey[Outcome]()
+_RESULT = pytest.StashKey[TestResult]()
 _NOT_RUN = pytest.StashKey[bool]()
 
 
@@ -36,47 +36,46 @@ class Verdicts:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.root = str(run.project.root)
-        self._here: Trial | None = None
+        self._in_process: InProcessTest | None = None
         # A rerun gets the first verdict again, or rerunning would erase a regression.
-        self._from_boards: dict[str, Outcome] = {}
+        self._from_boards: dict[str, TestResult] = {}
 
-    def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> Timings | None:
-        if trial := self._trial_here(item):
-            in_process.measure_here(item, trial, self._run.engine.provenance, waiting, subject)
-            return None
-        results = self._run.outcomes.get(identity(item), Outcome()).calls
-        timings = {result.call: result.timings for result in results}
-        by_key = next((call for call in timings if call.key == waiting.call.key), None)
-        call = matching.surely(waiting.call, [*timings]) or by_key
-        return timings[call] if call else None
+    def measure_if_in_process(
+        self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable
+    ) -> None:
+        if test := self._in_process_test(item):
+            test.measure_call(call, repeatable)
 
-    def before_ingesting(self) -> None:
-        """This is the run in which boards are used."""
+    def timings_of(self, item: pytest.Item, call: Signature) -> Timings | None:
+        measured = self._run.results.get(identity(item), TestResult()).calls or ()
+        timings = {each.call: each.timings for each in measured}
+        by_key = next((known for known in timings if known.key == call.key), None)
+        match = matching.certain_match(call, list(timings)) or by_key
+        return timings[match] if match else None
 
-    def run_on_board(self, item: pytest.Item, tool: Tool, board: str | None) -> Ingested | None:
+    def run_on_board(self, item: pytest.Item, tool: Tool, board: str | None) -> BoardLog | None:
         settings = self._run.settings
-        if not (settings.against or settings.provisions.build):
+        if not (settings.against or settings.build):
             return None
-        test = describe(item, self.root)
-        run = partial(self._run.run_on_board, test, tool)
-        ingestion = Ingestion(item.config, board)
-        return ingestion.in_pairs(run, test.threshold or settings.threshold, settings.max_time)
+        threshold = describe(item, self.root).threshold or settings.threshold
+        run = partial(self._run.run_on_board, tool)
+        return Ingestion(item.config, board).in_pairs(run, threshold, settings.max_time)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._here = None
-        outcome = self._run.outcomes.get(identity(item))
-        if outcome and outcome.fatal:
+        self._in_process = None
+        result = self._run.results.get(identity(item))
+        if result and result.is_fatal:
             # What crashed or hung a worker would do the same to the whole run.
             item.stash[_NOT_RUN] = True
-            self._conclude(item, _unmeasured(item, outcome.error))
+            self._conclude(item, _unmeasured(item, result.error))
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         __tracebackhide__ = True
         yield
         if profiler := item.stash.get(PROFILER, None):
-            self._conclude(item, _labelled(self._outcome(item, profiler), profiler))
+            self._conclude(item, _labelled(self._result(item, profiler), profiler))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -85,20 +84,20 @@ class Verdicts:
         report = yield
         if item.stash.get(_NOT_RUN, False):
             item.stash[_NOT_RUN], report.when = False, "call"
-        if outcome := item.stash.get(_OUTCOME, None):
-            del item.stash[_OUTCOME]
+        if result := item.stash.get(_RESULT, None):
+            del item.stash[_RESULT]
             # On the report, because that is what xdist carries back to its controller.
-            vars(report)["armprof"] = identity(item), encode(outcome)
+            vars(report)["armprof"] = identity(item), encode(result)
         return report
 
-    def _trial_here(self, item: pytest.Item) -> Trial | None:
+    def _in_process_test(self, item: pytest.Item) -> InProcessTest | None:
         test = self._run.tests.get(identity(item))
-        if test is None or not test.in_process or test.id in self._run.outcomes:
+        if test is None or not test.in_process or test.id in self._run.results:
             return None
-        self._here = self._here or self._run.trial(test)
-        return self._here
+        self._in_process = self._in_process or InProcessTest(item, test, self._run.job)
+        return self._in_process
 
-    def _outcome(self, item: pytest.Item, profiler: FixtureProfiler) -> Outcome:
+    def _result(self, item: pytest.Item, profiler: FixtureProfiler) -> TestResult:
         run, test = self._run, identity(item)
         if profiler._ingested:
             if profiler._calls:
@@ -106,37 +105,39 @@ class Verdicts:
                     item, "it both ingests a log and measures a call; split it in two"
                 )
             if test not in self._from_boards:
-                about = describe(item, self.root), profiler._ingested, run.store, run.settings
+                collected, logs = describe(item, self.root), profiler._ingested
                 try:
-                    self._from_boards[test] = outcome_of_board(*about)
+                    self._from_boards[test] = result_of_board(
+                        collected, logs, run.store, run.settings
+                    )
                 except ArmprofError as error:
                     return _unmeasured(item, str(error))
             return self._from_boards[test]
-        if trial := self._trial_here(item):
+        if in_process := self._in_process_test(item):
             if not profiler._calls:
-                in_process.measure_whole_test(item, trial, run.engine.provenance, profiler)
-            run.outcomes[test] = run.engine.outcome(trial)
-        outcome = run.outcomes.get(test)
-        if outcome is None:
+                in_process.measure_whole_test(profiler)
+            run.results[test] = in_process.result()
+        result = run.results.get(test)
+        if result is None:
             return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
-        if outcome.error:
-            return _unmeasured(item, outcome.error)
-        if len(profiler._calls) > len(outcome.calls):
+        if result.error:
+            return _unmeasured(item, result.error)
+        if result.calls is not None and len(profiler._calls) > len(result.calls):
             reason = "one of its calls raises; measure a function that catches the exception"
-            if outcome.worker_failure:
-                reason = f"once its calls are repeated it fails early: {outcome.worker_failure}"
+            if result.worker_failure:
+                reason = f"once its calls are repeated it fails early: {result.worker_failure}"
             return _unmeasured(item, reason)
         gating = run.settings.mode == "gate"
-        if gating and not outcome.benchmarks and run.store.find(test, run.machine):
+        if gating and not result.benchmarks and run.store.find(test, run.machine):
             return _unmeasured(item, "it has a baseline, but now has no call, scope or kernel")
-        return outcome
+        return result
 
-    def _conclude(self, item: pytest.Item, outcome: Outcome) -> None:
-        item.stash[_OUTCOME] = outcome
+    def _conclude(self, item: pytest.Item, result: TestResult) -> None:
+        item.stash[_RESULT] = result
         item.user_properties[:] = [
             p for p in item.user_properties if not p[0].startswith("armprof_")
         ]
-        for benchmark in outcome.benchmarks:
+        for benchmark in result.benchmarks:
             suffix = one_line(benchmark.id.removeprefix(identity(item)))
             properties = {
                 "verdict": benchmark.verdict,
@@ -150,15 +151,15 @@ class Verdicts:
                 (f"armprof_{name}{suffix}", value) for name, value in properties.items() if value
             ]
         against = self._run.settings.against is not None
-        if failures := [explain(b, against_ref=against) for b in outcome.benchmarks if b.failed]:
+        if failures := [explain(b, against_ref=against) for b in result.benchmarks if b.failed]:
             raise pytest.fail.Exception(printable("\n\n".join(failures)), pytrace=False)
 
 
-def _unmeasured(item: pytest.Item, reason: str | None) -> Outcome:
-    return Outcome((verdict.unmeasured(identity(item), identity(item), reason or ""),))
+def _unmeasured(item: pytest.Item, reason: str | None) -> TestResult:
+    return TestResult((verdict.unmeasured(identity(item), identity(item), reason or ""),))
 
 
-def _labelled(outcome: Outcome, profiler: FixtureProfiler) -> Outcome:
+def _labelled(result: TestResult, profiler: FixtureProfiler) -> TestResult:
     """Add what only the ordinary run knows: the test's group and information."""
     group, extra_info = profiler._labels()
     info = plain({**extra_info, **profiler.info})
@@ -169,5 +170,5 @@ def _labelled(outcome: Outcome, profiler: FixtureProfiler) -> Outcome:
         extra = {"real_time_factor": float(f"{factor:.3g}")} if timed and factor else {}
         return replace(benchmark, group=group, info=benchmark.info | info | extra)
 
-    benchmarks = tuple(map(labelled, outcome.benchmarks))
-    return replace(outcome, benchmarks=benchmarks, remarks=(*profiler._remarks,))
+    benchmarks = tuple(map(labelled, result.benchmarks))
+    return replace(result, benchmarks=benchmarks, remarks=(*profiler._remarks,))

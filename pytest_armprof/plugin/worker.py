@@ -1,4 +1,4 @@
-"""Makes a run of pytest into a worker: it runs tests on request, and serves turns."""
+"""Makes a run of pytest into a worker: it runs tests and times their calls on request."""
 
 from __future__ import annotations
 
@@ -13,21 +13,26 @@ from typing import Any, cast
 
 import pytest
 
+from pytest_armprof.gate.values.rounds import Finished, ReachedCall, Trace
 from pytest_armprof.plugin import WORKER_PLUGIN
+from pytest_armprof.plugin.collection import CollectionRecorder, last_line
 from pytest_armprof.plugin.extensions import instrument_named
 from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
 from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_body
-from pytest_armprof.plugin.selection import Census, identity, last_line
+from pytest_armprof.plugin.selection import identity
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
-from pytest_armprof.workers import environment
-from pytest_armprof.workers.channel import Channel
-from pytest_armprof.workers.layout import LayoutShuffler
-from pytest_armprof.workers.messages import Finished, Job, Waiting
-from pytest_armprof.workers.preloads import ImportSpy
-from pytest_armprof.workers.seeding import Seeder
-from pytest_armprof.workers.simulator import counting
-from pytest_armprof.workers.stations import LocalStation, Subject
+from pytest_armprof.profiling.scopes import open_node
+from pytest_armprof.redaction import redacted
+from pytest_armprof.worker import process_state
+from pytest_armprof.worker.channel import Channel
+from pytest_armprof.worker.layout import LayoutShuffler
+from pytest_armprof.worker.messages import Job
+from pytest_armprof.worker.preloads import ImportRecorder
+from pytest_armprof.worker.seeding import Seeder
+from pytest_armprof.worker.simulator import counting
+from pytest_armprof.worker.timer import LocalTimer, Repeatable
+from pytest_armprof.worker.tracing import Tracer
 
 # The user's options that would write the user's files, stop for input or start other workers.
 _SWITCHED_OFF: dict[str, object] = {
@@ -68,13 +73,13 @@ class _RepeatFailedError(Exception):
 class WorkerPlugin:
     __name__ = WORKER_PLUGIN
 
-    def __init__(self, job: Job, channel: Channel, observer: environment.Observer) -> None:
+    def __init__(self, job: Job, channel: Channel, modules: process_state.LoadedModules) -> None:
         self._job = job
         self._channel = channel
         self.root = job.root
-        self.census = Census(job.root, job.functions)
-        self._observer = observer
-        self._spy = ImportSpy(job.root)
+        self.collection_recorder = CollectionRecorder(job.root, job.functions)
+        self._modules = modules
+        self._imports = ImportRecorder(job.root)
         self._layout = LayoutShuffler()
         self._previous: pytest.Item | None = None
         self._around: Around | None = None
@@ -83,6 +88,13 @@ class WorkerPlugin:
         self._releasing = self._in_body = False
         self.was_stopped = False
         self._seeder = Seeder(job.seed, job.root)
+        self._tracer = Tracer(job.root, self._is_in_timed_code) if job.is_traced else None
+        self._times_body = False
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+        self._modules.skip_early_packages(self.root)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -97,8 +109,8 @@ class WorkerPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
-        # pytest-django names its test databases after this, and the cache and other writers
-        # stand back when they see it. Set any earlier, plugins would expect the rest of xdist.
+        # pytest-django names its test databases after this, and pytest's cache writes nothing
+        # when it is set. If it were set any earlier, plugins would expect the rest of xdist.
         name = self._job.name
         identity = {"workerid": name, "workercount": 1, "testrunuid": f"{self._job.seed}{name}"}
         vars(session.config).update(workerinput=identity, workeroutput={})
@@ -106,14 +118,21 @@ class WorkerPlugin:
 
     @pytest.hookimpl(optionalhook=True, tryfirst=True)
     def pytest_timeout_set_timer(self) -> bool:
-        # A test is alive here for as long as it is being measured. The controller keeps the time.
+        # A test is alive here for as long as it is being measured. The controller limits that.
         return True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        environment.stop_tracers()
+        process_state.stop_tracers()
+        if self._tracer:
+            self._tracer.start()
         items = {identity(item): item for item in session.items}
-        collection = replace(self.census.collection(session), preloadable=self._spy.finish())
+        loaded_files = self._modules.new_files()
+        collection = self.collection_recorder.collection(session)
+        errors = {place: redacted(error) for place, error in collection.errors.items()}
+        collection = replace(
+            collection, errors=errors, loaded_files=loaded_files, preloadable=self._imports.finish()
+        )
         # What pytest itself holds would otherwise be most of the cost of a full collection.
         gc.freeze()
         self._channel.send("ready", collection)
@@ -127,16 +146,10 @@ class WorkerPlugin:
                     self._channel.send("finished", finished)
         return True
 
-    def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> None:
+    def serve(self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable) -> None:
         # After a failure this is a rerun, which would be announced as the same call again.
         if self._ending is None:
-            self._serve(item, waiting, subject)
-
-    def before_ingesting(self) -> None:
-        pytest.skip("a board is run once, by the ordinary run")
-
-    def run_on_board(self, item: pytest.Item, tool: object, board: str | None) -> None:
-        self.before_ingesting()
+            self._serve(item, call, repeatable)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -163,34 +176,54 @@ class WorkerPlugin:
         # A report from inside the body is a subtest's, and the test goes on after it.
         if not (report.passed or self._in_body) and self._ending is None:
             reason = call.excinfo.exconly(True) if call.excinfo else last_line(report.longreprtext)
-            self._ending = report.outcome, reason.partition("\n")[0][:500]
+            self._ending = report.outcome, redacted(reason).partition("\n")[0][:500]
         return report
 
     def _run_test(self, item: pytest.Item) -> Finished:
         self._release_previous(item)
-        threads = threading.active_count()
+        threads, children_time = threading.active_count(), _time_of_children()
         self._layout.shuffle()
+        self._times_body = self._tracer is not None and times_its_body(item)
         started = clock.now()
         profiler = self._run_once(item, None)
-        # With no call announced, it is the test itself that must be repeated.
-        if profiler and not profiler._calls and (self._ending or ("failed",))[0] == "failed":
-            has_parts = bool(profiler._recorder.root.children)
-            whole = not has_parts and times_its_body(item)
-            if has_parts or (whole and not self._ending):
-                stages = None if self._ending else {*profiler._recorder.root.children}
-                test = RepeatedTest(partial(self._repeat, item, stages), whole=whole)
-                waiting = test.waiting(item.name, clock.now() - started, profiler)
-                try:
-                    self._serve(item, waiting, test)
-                except _RepeatFailedError:
-                    pass
-                except _StopError:
-                    self.was_stopped = True
+        if profiler and not profiler._calls:
+            self._serve_whole_test(item, profiler, clock.now() - started)
         ending: tuple[Any, str] = self._ending or ("passed", "")
-        leaked = threading.active_count() > threads and environment.has_busy_threads()
-        files, packages = self._observer.new_files(), self._observer.environment()
-        lazy, cached = (profiler._lazy, (*profiler._cached,)) if profiler else ({}, ())
-        return Finished(*ending, files, packages, leaked, lazy=lazy, cached=cached)
+        outcome, reason = ending
+        has_more_threads = threading.active_count() > threads
+        return Finished(
+            outcome,
+            reason,
+            files=self._modules.new_files(),
+            environment=self._modules.environment(),
+            left_busy_threads=has_more_threads and process_state.has_busy_threads(),
+            started_children=_time_of_children() > children_time,
+            lazy=profiler._lazy if profiler else {},
+            cached=tuple(profiler._cached) if profiler else (),
+            trace=self._tracer.take() if self._tracer else Trace(),
+        )
+
+    def _serve_whole_test(self, item: pytest.Item, profiler: FixtureProfiler, took: int) -> None:
+        """A test that measures no call is itself repeated, if it has scopes or is marked."""
+        if self._ending and self._ending[0] == "skipped":
+            return
+        scopes = set(profiler._recorder.root.children)
+        if not scopes and (self._ending or not times_its_body(item)):
+            return
+        repeat = partial(self._repeat, item, None if self._ending else scopes)
+        test = RepeatedTest(repeat, whole=not scopes)
+        try:
+            self._serve(item, test.waiting(item.name, took, profiler), test)
+        except _RepeatFailedError:
+            pass
+        except _StopError:
+            self.was_stopped = True
+
+    def _is_in_timed_code(self) -> bool:
+        if not (self._in_body and self._profiler):
+            return False
+        recorder = self._profiler._recorder
+        return self._times_body or open_node(recorder) is not recorder.root
 
     def _repeat(self, item: pytest.Item, stages: set[str] | None, around: Around) -> Node:
         """``stages`` are the top-level names of the first run, if it passed."""
@@ -222,22 +255,27 @@ class WorkerPlugin:
             previous.ihook.pytest_runtest_protocol(item=previous, nextitem=item)
             self._releasing = False
 
-    def _serve(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> None:
-        station = LocalStation(subject, partial(instrument_named, item.config))
+    def _serve(self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable) -> None:
+        timer = LocalTimer(repeatable, partial(instrument_named, item.config))
         requests: dict[str, Any] = {
-            "settle": station.settle,
-            "thread_times": station.thread_times,
-            "turn": station.turn,
-            "long_run": station.long_run,
-            "singles": station.singles,
-            "probe": station.probe,
-            "inspect": station.inspect,
-            "look": station.look,
+            "settle": timer.settle,
+            "thread_times": timer.thread_times,
+            "batch": timer.batch,
+            "long_run": timer.long_run,
+            "singles": timer.singles,
+            "probe": timer.probe,
+            "inspect": timer.inspect,
+            "look": timer.look,
         }
-        self._channel.send("waiting", waiting)
-        with closing(station), counting() if self._job.is_simulated else nullcontext():
+        self._channel.send("reached", call)
+        with closing(timer), counting() if self._job.is_simulated else nullcontext():
             while (request := self._channel.receive())[0] in requests:
                 self._channel.send("answer", requests[request[0]](*request[1]))
         if request[0] == "stop":
             self.was_stopped = True
             raise _StopError
+
+
+def _time_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system

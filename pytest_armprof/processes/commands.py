@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_armprof.processes.trees import ProcessTree, Scratch
+from pytest_armprof.redaction import redacted
 
 _LONGEST_BUILD = 3600
 _LINES_SHOWN = 12
@@ -98,6 +99,10 @@ def run_quietly(
     # One after the other, so that a warning cannot land in the middle of a profile.
     printed = b"\n".join(filter(None, (_whole(logs / n) for n in ("output", "errors"))))
     if problem:
-        lines = printed[-8000:].decode("utf-8", "replace").strip().splitlines()[-_LINES_SHOWN:]
+        lines = (
+            redacted(printed[-8000:].decode("utf-8", "replace"))
+            .strip()
+            .splitlines()[-_LINES_SHOWN:]
+        )
         raise CommandError("\n    ".join([problem, *(line[:300] for line in lines)]))
     return printed

@@ -14,6 +14,8 @@ import subprocess
 import sys
 import time
 
+_TRIES = 10
+
 
 def kill_group(leader: int) -> None:
     if sys.platform == "win32":
@@ -34,6 +36,20 @@ def kill_daemons(scratch: str) -> None:
                 kill_group(int(file.split("/")[2]))
 
 
+def remove(root: str) -> None:
+    """A dying process may still write, and a test may have made folders read-only."""
+    for _ in range(_TRIES):
+        shutil.rmtree(root, ignore_errors=True)
+        if not os.path.exists(root):
+            return
+        time.sleep(0.1)
+        for folder, folders, _ in os.walk(root):
+            for path in (os.path.join(folder, name) for name in folders):
+                if not os.path.islink(path):
+                    with contextlib.suppress(OSError):
+                        os.chmod(path, 0o700)
+
+
 def main() -> None:
     alive: set[int] = set()
     folders = {sys.argv[1]}
@@ -46,9 +62,8 @@ def main() -> None:
     for leader in alive:
         kill_group(leader)
     kill_daemons(sys.argv[2])
-    time.sleep(0.2 if alive else 0)
     for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+        remove(folder)
     if os.path.islink(sys.argv[2]):
         os.unlink(sys.argv[2])
 

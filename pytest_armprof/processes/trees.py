@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -25,12 +26,13 @@ class Scratch:
     """A temporary folder, and the process that clears up however this one ends."""
 
     def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="armprof-")).resolve()
+        name = f"armprof-{secrets.token_hex(4)}"
+        self.folder = Path(tempfile.gettempdir()).resolve() / name
         self._alias = self.folder
-        if sys.platform != "win32" and len(str(self.folder)) > _LONGEST_FOLDER:
-            with contextlib.suppress(OSError):
-                (alias := Path("/tmp", self.folder.name)).symlink_to(self.folder)
-                self._alias = alias
+        is_awkward = len(str(self.folder)) > _LONGEST_FOLDER or " " in str(self.folder)
+        if sys.platform != "win32" and is_awkward and os.access("/tmp", os.W_OK):
+            self._alias = Path("/tmp", name)
+        # The reaper starts first, so that the folder never exists without it.
         self._reaper = subprocess.Popen(
             [sys.executable, "-I", "-S", reaper.__file__, str(self.folder), str(self._alias)],
             stdin=subprocess.PIPE,
@@ -39,6 +41,9 @@ class Scratch:
             bufsize=0,
             **_own_group(),
         )
+        self.folder.mkdir(mode=0o700)
+        if self._alias != self.folder:
+            self._alias.symlink_to(self.folder)
         if sys.platform != "win32" and self._reaper.stdin:
             # A test's pool of processes may outlive the run, and would keep the reaper waiting.
             os.register_at_fork(after_in_child=self._reaper.stdin.close)
@@ -55,7 +60,7 @@ class Scratch:
         return Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.folder))
 
     def shortened(self, path: Path) -> Path:
-        """Another name for it, under which a socket's path still fits in its 104 bytes."""
+        """Another name for it, with no spaces, and short enough for a socket's 104 bytes."""
         return self._alias / path.relative_to(self.folder)
 
     @contextlib.contextmanager
@@ -70,6 +75,18 @@ class Scratch:
             raise
         finally:
             self.tell_reaper(f">{name}")
+
+    @contextlib.contextmanager
+    def ending_with_run(self, leader: int) -> Iterator[None]:
+        """Have a process group killed, if the block is interrupted or this process dies in it."""
+        self.tell_reaper(f"+{leader}")
+        try:
+            yield
+        except BaseException:
+            reaper.kill_group(leader)
+            raise
+        finally:
+            self.tell_reaper(f"-{leader}")
 
     def tell_reaper(self, line: str) -> None:
         assert self._reaper.stdin
@@ -110,7 +127,7 @@ class ProcessTree:
         scratch.tell_reaper(f"+{self.leader.pid}")
         self._members: set[psutil.Process] = set()
         # Those that a signal to the group would miss.
-        self._strays: set[psutil.Process] = set()
+        self._outside_group: set[psutil.Process] = set()
         self._suspended = False
         self._newest: bytes | None = None
 
@@ -118,7 +135,7 @@ class ProcessTree:
     def start(cls, scratch: Scratch, command: list[str] | str, **options: Any) -> Self:
         return cls(scratch, subprocess.Popen(command, **options, **_own_group()))
 
-    def survey(self) -> None:
+    def find_members(self) -> None:
         """Look for new descendants. If any process is new, this reads the whole process table."""
         newest, self._newest = self._newest, newest_process()
         if newest and newest == self._newest:
@@ -127,14 +144,14 @@ class ProcessTree:
         with contextlib.suppress(psutil.Error, ProcessLookupError):
             leader = psutil.Process(self.leader.pid)
             self._members = {leader, *leader.children(recursive=True)}
-            for member in self._members - self._strays:
+            for member in self._members - self._outside_group:
                 if sys.platform == "win32" or os.getpgid(member.pid) != leader.pid:
-                    self._strays.add(member)
+                    self._outside_group.add(member)
                     self._scratch.tell_reaper(f"+{member.pid}")
 
     @property
     def has_children(self) -> bool:
-        # multiprocessing's resource tracker counts too, which only widens a tolerance.
+        # multiprocessing's resource tracker counts too. That only makes the stored check laxer.
         return len(self._members) > (2 if sys.platform == "win32" else 1)
 
     def memory(self) -> int:
@@ -145,7 +162,7 @@ class ProcessTree:
         return total
 
     def cpu_seconds(self) -> float:
-        self.survey()
+        self.find_members()
         total = 0.0
         for member in self._members:
             with contextlib.suppress(psutil.Error):
@@ -166,17 +183,17 @@ class ProcessTree:
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.leader.pid, getattr(signal, name))
-        for stray in self._strays:
+        for member in self._outside_group:
             with contextlib.suppress(psutil.Error):
-                one_by_one(stray)
+                one_by_one(member)
 
     def kill(self) -> None:
         if self.leader.poll() is None:
-            self.survey()
-        for stray in self._strays:
+            self.find_members()
+        for member in self._outside_group:
             with contextlib.suppress(psutil.Error):
-                stray.kill()
-            self._scratch.tell_reaper(f"-{stray.pid}")
+                member.kill()
+            self._scratch.tell_reaper(f"-{member.pid}")
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.leader.pid, signal.SIGKILL)

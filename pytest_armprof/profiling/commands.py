@@ -13,6 +13,7 @@ from typing import Any
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.profiling.calls import Call
 from pytest_armprof.profiling.resident import watched
+from pytest_armprof.redaction import redacted
 
 Words = Sequence[str | os.PathLike[str]]
 
@@ -56,7 +57,7 @@ def run_checked(
     label: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
     __tracebackhide__ = True
-    label = label or shlex.join(words)
+    label = label or redacted(shlex.join(words), env)
     try:
         with watched(_launchers[-1](words) if _launchers else words) as command:
             done = subprocess.run(
@@ -71,7 +72,8 @@ def run_checked(
     except OSError as error:
         raise ArmprofError(f"cannot run {label}: {error}; check that it is built") from None
     if done.returncode:
-        streams = (text.strip().splitlines()[-_LINES_SHOWN:] for text in (done.stdout, done.stderr))
+        printed = (redacted(text, env) for text in (done.stdout, done.stderr))
+        streams = (text.strip().splitlines()[-_LINES_SHOWN:] for text in printed)
         lines = (line[:300] for stream in streams for line in stream)
         raise ArmprofError("\n    ".join([f"{label} exited with status {done.returncode}", *lines]))
     return done

@@ -68,7 +68,7 @@ class Contest:
             subjects, times = self._subjects(), [0.0] * len(paces)
             for _ in range(rounds):
                 for index in rng.sample(order, len(order)):
-                    turn = subjects[index].turn(paces[index][0])
+                    turn = subjects[index].batch(paces[index][0])
                     running = max(1 - turn.queued / max(turn.elapsed, 1), 0.05)
                     times[index] += turn.times[WHOLE] * running / rounds
             yield times
@@ -82,7 +82,7 @@ class Contest:
 
 
 def _pace(subject: RepeatedCall) -> tuple[int, float]:
-    return calibrate(lambda count: subject.turn(count).elapsed, _TURN)
+    return calibrate(lambda count: subject.batch(count).elapsed, _TURN)
 
 
 def _range(found: Estimate, allowance: float) -> tuple[float, float, float]:

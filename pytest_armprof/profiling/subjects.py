@@ -19,7 +19,7 @@ WHOLE = ""
 
 
 @dataclass(frozen=True)
-class Turn:
+class Batch:
     """A run of iterations: the time per iteration under each path, and what the run cost."""
 
     times: dict[str, float]
@@ -90,7 +90,7 @@ class RepeatedCall:
         self.times: list[float] = []
         self._iterations = 0
 
-    def turn(self, iterations: int) -> Turn:
+    def batch(self, iterations: int) -> Batch:
         before = self._node.totals()
         with self._aside(timing=True), watching(self._recorder, ()):
             stopwatch = Stopwatch()
@@ -108,11 +108,11 @@ class RepeatedCall:
             # Calibration has moved on, so the turns so far were warm-up.
             self._iterations, self.times = iterations, []
         self.times.append(times[WHOLE])
-        return Turn(times, *cost)
+        return Batch(times, *cost)
 
-    def singles(self, calls: int) -> list[Turn]:
+    def singles(self, calls: int) -> list[Batch]:
         kept = self._iterations, self.times[:]
-        turns = [self.turn(1) for _ in range(calls)]
+        turns = [self.batch(1) for _ in range(calls)]
         self._iterations, self.times = kept
         return turns
 

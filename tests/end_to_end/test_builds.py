@@ -134,8 +134,8 @@ def test_it_is_noticed_with_no_links_no_proc_and_no_watching(native):
         "conftest.py",
         """
         import os
-        from pytest_armprof.checkouts.watcher import Watcher
-        from pytest_armprof.workers import environment
+        from pytest_armprof.sides.watcher import Watcher
+        from pytest_armprof.worker import environment
 
         def refuse(*arguments, **options):
             raise OSError("a privilege is not held")

@@ -17,10 +17,10 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.checkouts import snapshots
-from pytest_armprof.checkouts.lending import Lending
-from pytest_armprof.checkouts.project import Project
-from pytest_armprof.checkouts.stillness import Stillness
+from pytest_armprof.sides import snapshots
+from pytest_armprof.sides.lending import Lending
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.stillness import Stillness
 from pytest_armprof.engine.session import Engine
 from pytest_armprof.engine.settings import Settings
 from pytest_armprof.gate.budget import Limit
@@ -31,11 +31,11 @@ from pytest_armprof.plugin import signatures
 from pytest_armprof.plugin.selection import body_of
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.profiling.calls import Call
-from pytest_armprof.profiling.subjects import WHOLE, Turn
+from pytest_armprof.profiling.subjects import WHOLE, Batch
 from pytest_armprof.units import parse_amount
-from pytest_armprof.workers.crowding import ThreadTimes
-from pytest_armprof.workers.messages import Collection, Finished, PerfTest, Waiting
-from pytest_armprof.workers.protocol import WorkerError
+from pytest_armprof.worker.crowding import ThreadTimes
+from pytest_armprof.worker.messages import Collection, Finished, CollectedTest, ReachedCall
+from pytest_armprof.worker.protocol import WorkerError
 
 
 class SkipError(Exception):
@@ -104,7 +104,7 @@ class InventedWorker:
                 label = f"{value if isinstance(value, int) else f'{parameter}{index}'}]"
                 identity = f"{file}::{name}" + (f"[{label}" if given else "")
                 self.items[identity] = module, function, given
-                yield PerfTest(
+                yield CollectedTest(
                     identity,
                     file,
                     short_hash(body_of(function) + label),
@@ -138,7 +138,7 @@ class InventedWorker:
             unique = plain + (f"#{names[plain]}" if names[plain] > 1 else "")
             key = unique if name or any(not w.call.key for w, _ in self.queue) else ""
             call = signatures.signature(key, plain, bool(name), Call(target, (args, {})), "/")
-            self.queue.append((Waiting(call, unique, 1, False), lambda: target(*args)))
+            self.queue.append((ReachedCall(call, unique, 1, False), lambda: target(*args)))
 
         # The frames of the product are passed over in finding where a call was made.
         profiler = type(profiler)(
@@ -158,7 +158,7 @@ class InventedWorker:
             whole()
             if not self.queue and len(self.spent) > 1:
                 call, scopes = Signature(WHOLE_TEST, "test"), tuple(filter(None, self.spent))
-                self.queue.append((Waiting(call, "test", 1, True, scopes=scopes), whole))
+                self.queue.append((ReachedCall(call, "test", 1, True, scopes=scopes), whole))
         except SkipError as error:
             self.ending = Finished("skipped", str(error))
         except (AttributeError, TypeError, AssertionError) as error:
@@ -171,17 +171,17 @@ class InventedWorker:
         waiting, self.subject = self.queue.pop(0)
         return waiting
 
-    def turn(self, iterations, core):
+    def batch(self, iterations, core):
         self.spent.clear()
         self.subject()
         times = {path: spent * self.bias for path, spent in self.spent.items()}
-        return Turn(times, times[WHOLE] * iterations)
+        return Batch(times, times[WHOLE] * iterations)
 
     def long_run(self, turns, iterations):
-        return [self.turn(iterations, None) for _ in range(turns)]
+        return [self.batch(iterations, None) for _ in range(turns)]
 
     def inspect(self, iterations, instrument, timeline):
-        times = self.turn(1, None).times
+        times = self.batch(1, None).times
         tops = (Stats(p, "scope", 1, t, t, t, t) for p, t in times.items() if p and "/" not in p)
         return Profile(() if instrument else tuple(tops))
 

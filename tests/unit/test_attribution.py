@@ -6,8 +6,8 @@ from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.findings import Findings
 from pytest_armprof.explain.tallies import Namer
-from pytest_armprof.workers.lenses import SAMPLED, TRACED
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses import SAMPLED, TRACED
+from pytest_armprof.worker.lenses.sightings import Sighting
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
 

@@ -133,11 +133,11 @@ def test_reports_match_calls_by_meaning_and_renamed_scopes_as_a_sum(armprof, tmp
         )
 
     store("old", [10, 90], {"a": 10, "b": 90})
-    store("same", [500, 90, 10], {"y": 90, "x": 10})
-    store("slower", [10, 90], {"y": 90, "x": 50})
-    status, printed = armprof("compare", "old", "same")
+    store("ok", [500, 90, 10], {"y": 90, "x": 10})
+    store("regressed", [10, 90], {"y": 90, "x": 50})
+    status, printed = armprof("compare", "old", "ok")
     assert (status, printed.splitlines()[-1]) == (0, "1 new, 3 ok")
-    assert "t::scopes::x + y is 40% slower" in armprof("compare", "old", "slower")[1]
+    assert "t::scopes::x + y is 40% slower" in armprof("compare", "old", "regressed")[1]
 
 
 def test_nothing_in_common_is_an_error(compare):

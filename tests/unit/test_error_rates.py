@@ -29,7 +29,7 @@ def findings(draws, most_pairs):
             if len(pairs) >= most_pairs:
                 break
             pairs += [draw() for _ in range(min(len(pairs), most_pairs - len(pairs)))]
-        yield settled(result).finding
+        yield settled(result).verdict
 
 
 def machine(rng, slowdown):
@@ -49,7 +49,7 @@ def test_at_most_one_run_in_a_hundred_is_red_in_the_worst_case(size, runs):
     """Every benchmark is just at half the threshold, and so noisy that screening seldom helps."""
     rng, centre = random.Random(size), math.log1p(THRESHOLD / 2)
     draws = [lambda: Pair(rng.gauss(centre, 0.3), rng.gauss(centre, 0.3))] * size
-    assert sum("slower" in [*findings(draws, 12)] for _ in range(runs)) <= runs / 100
+    assert sum("regressed" in [*findings(draws, 12)] for _ in range(runs)) <= runs / 100
 
 
 @pytest.mark.parametrize("size", [8, 50])
@@ -58,8 +58,8 @@ def test_ten_percent_is_caught_however_large_the_suite(size):
     for _ in range(60):
         draws = [machine(rng, slowdown) for slowdown in [0.1] * 4 + [0] * (size - 4)]
         found = [*findings(draws, 40)]
-        caught += found[:4].count("slower")
-        assert "slower" not in found[4:]
+        caught += found[:4].count("regressed")
+        assert "regressed" not in found[4:]
     assert caught >= 0.95 * 240
 
 
@@ -71,7 +71,7 @@ def test_twice_the_threshold_is_seldom_cleared_however_noisy(rising):
         sample = rng.gauss(math.log1p(2 * THRESHOLD), 0.15)
         return Pair(**{"typical": 0, "summed": 0, rising: sample})
 
-    assert sum([*findings([draw], 6)] == ["same"] for _ in range(2000)) <= 0.08 * 2000
+    assert sum([*findings([draw], 6)] == ["ok"] for _ in range(2000)) <= 0.08 * 2000
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.05, 0.095, 0.2])
@@ -111,7 +111,7 @@ def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_turns_own_e
     def draw():
         return Pair(0, rng.gauss(math.log1p(2 * THRESHOLD), error), error)
 
-    assert sum([*findings([draw], 6)] == ["same"] for _ in range(1000)) <= 50
+    assert sum([*findings([draw], 6)] == ["ok"] for _ in range(1000)) <= 50
 
 
 def test_pairs_that_disagree_on_the_sum_are_believed_over_their_turns():
@@ -150,6 +150,6 @@ def test_the_looks_spend_the_budget_and_no_more(suspects):
 
 def test_a_suspect_that_is_cleared_later_still_counts():
     cleared_late = [Pair(value, value) for value in (0.1, -0.1, *[0] * 8)]
-    assert judged(cleared_late, 1).finding == "same"
+    assert judged(cleared_late, 1).verdict == "ok"
     assert paired.Paired(THRESHOLD).is_suspect(Samples(pairs=cleared_late))
     assert not paired.Paired(THRESHOLD).is_suspect(Samples(pairs=cleared_late[2:]))

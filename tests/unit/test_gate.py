@@ -9,7 +9,7 @@ from pytest_armprof import estimates
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate import paired, stored, verdict
 from pytest_armprof.gate.budget import Budget
-from pytest_armprof.gate.checks import Decision, More, NotCompared, Pair, Samples, settled
+from pytest_armprof.gate.checks import Decision, More, Pair, Samples, settled
 from pytest_armprof.gate.creep import creep
 from pytest_armprof.gate.policy import Policy
 from pytest_armprof.gate.recorded import Recorded
@@ -76,10 +76,10 @@ def test_paired_verdicts(typical, summed, expected):
     assert ruled(paired.Paired(0.05).judge(Samples(pairs=pairs))).verdict == expected
 
 
-SAME, SLOWER = Decision("same", "stored", 1.0), Decision("slower", "stored", 2.0)
-WITHIN, OVER = Decision("same", "direct"), Decision("slower", "direct", new=9)
+SAME, SLOWER = Decision("ok", "stored", 1.0), Decision("regressed", "stored", 2.0)
+WITHIN, OVER = Decision("ok", "direct"), Decision("regressed", "direct", new=9)
 NOTHING, WAIVED, FAULT, ESCAPE = (
-    NotCompared(cause, "remedy", cause) for cause in ("nothing", "waived", "fault", "escape")
+    Problem(cause, "remedy", cause) for cause in ("nothing", "waived", "fault", "missed")
 )
 
 
@@ -104,7 +104,7 @@ NOTHING, WAIVED, FAULT, ESCAPE = (
         ([SAME, SLOWER], "regressed", 0),
         ([SAME, OVER], "regressed", 0),
         ([SLOWER, WITHIN], "regressed", 0),
-        ([More(Decision("unsure", "paired", 1.0), False), SAME, WITHIN], "inconclusive", 0),
+        ([More(Decision("inconclusive", "paired", 1.0), False), SAME, WITHIN], "inconclusive", 0),
     ],
 )
 def test_a_pass_needs_a_decision_from_every_check_that_nothing_stands_in_for(
@@ -123,16 +123,16 @@ def test_a_broken_claim_voids_any_finding_and_a_doubt_is_a_caveat():
 
 @pytest.mark.parametrize(
     ("values", "finding", "is_final"),
-    [([200, 100], "same", True), ([101] * 5, "slower", False), ([101] * 6, "slower", True)],
+    [([200, 100], "ok", True), ([101] * 5, "regressed", False), ([101] * 6, "regressed", True)],
 )
-def test_a_budget_fails_only_six_processes_that_are_all_over_it(values, finding, is_final):
+def test_a_budget_fails_only_six_processes_that_are_all_over_it(values, verdict, is_final):
     result = Budget(100).judge(Samples(tuple(map(timed, values))))
-    assert (settled(result).finding, isinstance(result, Decision)) == (finding, is_final)
+    assert (settled(result).verdict, isinstance(result, Decision)) == (verdict, is_final)
 
 
 def test_a_stored_suspect_is_measured_in_six_processes_whatever_the_time():
     results = [stored.Stored(timed(100), 0.05).judge(Samples((timed(300),) * n)) for n in (5, 6)]
-    assert (results[0].needed, results[1].finding, results[1].interval) == (True, "slower", None)
+    assert (results[0].needed, results[1].verdict, results[1].interval) == (True, "regressed", None)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_armprof.baselines.fingerprint import describe_cpu, this_machine
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.checkouts import snapshots
+from pytest_armprof.sides import snapshots
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.model import Baseline, Machine, Measurement
 

@@ -9,9 +9,9 @@ from pytest_armprof.engine.samples import Sample, pair_of
 from pytest_armprof.engine.turns import Pace, Turns
 from pytest_armprof.model import Counter, Profile, Stats
 from pytest_armprof.profiling import clock, subjects
-from pytest_armprof.profiling.subjects import WHOLE, Turn
-from pytest_armprof.workers import environment
-from pytest_armprof.workers.crowding import ThreadTimes
+from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.worker import environment
+from pytest_armprof.worker.crowding import ThreadTimes
 
 
 class Station:
@@ -24,14 +24,14 @@ class Station:
     def thread_times(self):
         return ThreadTimes(self.elapsed, self.elapsed * self.crowded)
 
-    def turn(self, iterations, core):
+    def batch(self, iterations, core):
         call = self.call * (30 if self.crowded else 1)
         self.order.append(self)
         self.elapsed += call * iterations
-        return Turn({WHOLE: call}, call * iterations)
+        return Batch({WHOLE: call}, call * iterations)
 
     def long_run(self, turns, iterations):
-        return [self.turn(iterations, None) for _ in range(turns)]
+        return [self.batch(iterations, None) for _ in range(turns)]
 
     def probe(self):
         return {"loop": 1}
@@ -143,10 +143,10 @@ class RarelySlow(Station):
 
     calls = 0
 
-    def turn(self, iterations, core):
+    def batch(self, iterations, core):
         before, self.calls = self.calls, self.calls + iterations
         took = self.call * (iterations + 10 * (self.calls // 50 - before // 50))
-        return Turn({WHOLE: took / iterations}, took)
+        return Batch({WHOLE: took / iterations}, took)
 
 
 def test_a_cost_on_every_fiftieth_call_shows_in_the_summed_ratio():
@@ -170,5 +170,5 @@ def test_the_first_pair_sees_a_hundred_consecutive_calls_if_they_are_quick(call,
     ],
 )
 def test_a_slow_spell_of_the_machine_is_not_taken_for_a_rare_cost(times, share):
-    turns = tuple(Turn({WHOLE: time}, time) for time in times)
+    turns = tuple(Batch({WHOLE: time}, time) for time in times)
     assert Sample(1, turns).spikes(WHOLE) == pytest.approx(share)

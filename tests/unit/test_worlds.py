@@ -2,9 +2,9 @@
 
 import pytest
 
-from pytest_armprof.checkouts import cache, lending, pins
-from pytest_armprof.checkouts.inputs import Inputs
-from pytest_armprof.checkouts.project import Project
+from pytest_armprof.sides import cache, lending, pins
+from pytest_armprof.sides.inputs import Inputs
+from pytest_armprof.sides.project import Project
 from pytest_armprof.processes.trees import Scratch
 
 SCIKIT_BUILD = """

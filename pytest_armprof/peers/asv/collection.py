@@ -15,7 +15,7 @@ from typing import Any
 import pytest
 
 from pytest_armprof.peers.asv.running import Benchmark
-from pytest_armprof.plugin import add_note
+from pytest_armprof.plugin import add_note, add_test_folder
 
 _KIND = re.compile(r"(time|timeraw|peakmem|mem|track)_.|(Timeraw|Time|PeakMem|Mem|Track)[A-Z_].")
 _LEFT_OUT = "asv's mem_ and track_ benchmarks are left out, since they time nothing."
@@ -27,6 +27,8 @@ class Suites:
     def __init__(self, config: pytest.Config, files: Iterable[Path]) -> None:
         self._config = config
         self._folders = [folder for folder in map(benchmark_folder, files) if folder.is_dir()]
+        for folder in self._folders:
+            add_test_folder(config, folder)
 
     def pytest_sessionstart(self) -> None:
         """testpaths seldom names them."""

@@ -1,1 +1,0 @@
-"""Finding each version of the code, laying it out, and proving that it ran."""

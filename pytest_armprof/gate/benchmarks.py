@@ -1,0 +1,291 @@
+"""Finding the benchmarks in a test's history, each with its old counterpart and its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from pytest_armprof.gate import matching, problems, stored
+from pytest_armprof.gate.budget import Limit
+from pytest_armprof.gate.checks import Pair, Samples
+from pytest_armprof.gate.history import CallHistory, TestHistory
+from pytest_armprof.gate.matching import Group
+from pytest_armprof.gate.policy import glob_matches
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.values.samples import Sample, log_ratios
+from pytest_armprof.model import FIRST_TIME, TIME, Baseline, Measurement, parent_in
+from pytest_armprof.profiling.subjects import WHOLE
+
+# A process gives only one sample of a first call, so its threshold is at least this.
+_LEAST_FIRST_CALL_THRESHOLD = 0.25
+# Cold caches and page faults move a few calls by this much, in one direction for a whole run.
+_COLD_JITTER = 5e4
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredBenchmark:
+    """A benchmark before its verdict: one metric of one call, or of a scope or a sum of scopes."""
+
+    id: str
+    path: str
+    metric: str
+    threshold: float
+    # The old and the new scopes that ``path`` stands for.
+    scopes: Group
+    # The call in the new test, and the call that is paired. They differ only where both sides run
+    # the old test.
+    own: CallHistory
+    paired: CallHistory | None = None
+    budget: float | None = None
+    # Why it has no more pairs, if pairing was asked for.
+    not_paired: Problem | None = None
+    # Its value in the baseline that it is held to, and in the one that it replaces.
+    stored: Measurement | None = None
+    replaced: Measurement | None = None
+    # Whether the metric is a simulated count, which is the same in every process.
+    is_exact: bool = False
+    has_only_budget: bool = False
+
+    @cached_property
+    def processes(self) -> list[Sample]:
+        """The new side's sample from each round."""
+        samples = [s for s in self.own.new_samples if any(map(s.has, self.scopes.new))]
+        if not samples and self.paired:
+            samples = self.paired.new_samples
+        joined = (sample.joined(self.path, self.scopes.new) for sample in samples)
+        return [sample for sample in joined if sample.has(self.path, self.metric)]
+
+    @cached_property
+    def pairs(self) -> list[tuple[Sample, Sample]]:
+        if not (self.paired and self.scopes.old):
+            return []
+        joined = (
+            (old.joined(self.path, self.scopes.old), new.joined(self.path, self.scopes.new))
+            for old, new in self.paired.pairs
+        )
+        return [pair for pair in joined if all(s.has(self.path, self.metric) for s in pair)]
+
+    @cached_property
+    def samples(self) -> Samples:
+        path, metric = self.path, self.metric
+        pairs: list[Pair] = []
+        for old, new in self.pairs:
+            if self.is_exact:
+                each_pass = log_ratios(old.series(path, metric), new.series(path, metric))
+                pairs += [Pair(change, change) for change in each_pass]
+            elif pair := new.paired_with(old, path, metric):
+                pairs.append(pair)
+        processes = (sample.measurement(path, metric) for sample in self.processes)
+        return Samples(tuple(processes), tuple(pairs), exact=self.is_exact)
+
+    @property
+    def measurement(self) -> Measurement:
+        """What a baseline stores for it."""
+        fastest = min(self.processes, key=lambda sample: sample.value(self.path, self.metric))
+        return replace(
+            stored.combine(self.samples.processes),
+            id=self.id,
+            parts=fastest.parts(self.path, self.metric),
+            call=self.own.signature,
+            counted=bool(self.own.calibration.rounds),
+        )
+
+
+class _GatedPaths(NamedTuple):
+    outermost: list[str]
+    # The nested scopes and kernels that the marker's gate= names.
+    named: list[str]
+
+
+class Benchmarks:
+    """The benchmarks of one test, and the ids of those that only the old code or baseline has."""
+
+    def __init__(self, history: TestHistory) -> None:
+        self._history, self._test = history, history.test
+        self._stored = self._under_present_ids(self._test.baseline)
+        self._replaced = self._under_present_ids(self._test.replaces)
+        self._matched_ids: set[str] = set()
+        own, paired = history.own, history.paired
+        paired_calls = {call.signature: call for call in paired.calls}
+        signatures = [call.signature for call in own.calls]
+        matched = matching.calls(list(paired_calls), signatures, same_code=own is paired)
+        removed = [*matched.gone, *(paired.results[0].removed_calls if paired.results else ())]
+        self.removed = [f"{self._test.id}::{call.key or call.name}" for call in removed]
+        self.all: list[MeasuredBenchmark] = []
+        for call in own.calls:
+            signature = call.signature if own is paired else matched.old_of.get(call.signature)
+            self.all += self._of_call(call, paired_calls[signature] if signature else None)
+        if not any(call.pairs for call in paired.calls) and not self._test.is_old_code_named:
+            gated = (m.id for m in self._stored.values() if m.metric in self._test.thresholds)
+            self.removed = [name for name in gated if name not in self._matched_ids]
+
+    @cached_property
+    def sizes(self) -> dict[str, list[MeasuredBenchmark]]:
+        """For profiler.growth: all sizes of a call in order, by the id of the largest."""
+        families: dict[str, list[MeasuredBenchmark]] = {}
+        for benchmark in sorted(self.all, key=lambda benchmark: benchmark.own.call.size):
+            if benchmark.own.call.size and benchmark.path == WHOLE and benchmark.metric == TIME:
+                families.setdefault(benchmark.own.call.family, []).append(benchmark)
+        return {
+            sizes[-1].id: sizes
+            for sizes in families.values()
+            if sizes[0].own.call.size < sizes[-1].own.call.size
+        }
+
+    def _under_present_ids(self, baseline: Baseline | None) -> dict[str, Measurement]:
+        if baseline is None:
+            return {}
+        calls = [call.signature for call in self._history.own.calls]
+        renamed = matching.under_new_ids(baseline.benchmarks, baseline.test, calls, self._test.id)
+        return {measurement.id: measurement for measurement in renamed}
+
+    def _of_call(self, own: CallHistory, paired: CallHistory | None) -> list[MeasuredBenchmark]:
+        base = matching.id_of(self._test.id, own.signature)
+        groups = self._match_scopes(own, paired, base)
+        self.removed += [_id(base, path) for g in groups if not g.new for path in g.old]
+        gated: list[MeasuredBenchmark] = []
+        for metric, threshold in self._thresholds(own, paired).items():
+            found = []
+            for scopes in (group for group in groups if group.new):
+                path = matching.name_of_sum(scopes.new)
+                benchmark = MeasuredBenchmark(
+                    id=_id(base, path, metric),
+                    path=path,
+                    metric=metric,
+                    threshold=threshold,
+                    scopes=scopes,
+                    own=own,
+                    paired=paired,
+                    budget=self._budget(own, scopes.new, metric),
+                    not_paired=self._why_not_paired(paired, scopes),
+                    stored=self._stored_value(base, scopes, metric),
+                    replaced=self._replaced.get(_id(base, path, metric)),
+                    is_exact=metric in self._test.settings.simulated,
+                )
+                found.append(benchmark)
+            # An instrument need not read every kernel. If it read nothing, keep one benchmark,
+            # so that this is reported.
+            gated += [benchmark for benchmark in found if benchmark.processes] or found[:1]
+        return [*gated, *self._with_only_budget(own, base, gated)]
+
+    def _thresholds(self, own: CallHistory, paired: CallHistory | None) -> dict[str, float]:
+        thresholds = self._test.thresholds
+        if own.calibration.rounds:
+            # Use the old side's time, or a slowdown would tighten its own limit.
+            first = paired.pairs[0][0] if paired and paired.pairs else own.new_samples[0]
+            timed = sum(first.series(WHOLE)) * first.iterations * own.call.calls
+            thresholds[TIME] = max(thresholds[TIME], round(_COLD_JITTER / max(timed, 1), 2))
+        if paired and paired.is_gated_on_first_call and own.new_samples[0].has(WHOLE, FIRST_TIME):
+            thresholds[FIRST_TIME] = max(thresholds[TIME], _LEAST_FIRST_CALL_THRESHOLD)
+        return thresholds
+
+    def _why_not_paired(self, paired: CallHistory | None, scopes: Group) -> Problem | None:
+        if paired is None:
+            return self._history.paired.problem or problems.ADDED
+        if paired.pairs and not scopes.old:
+            return problems.ADDED
+        return paired.problem or self._test.not_paired
+
+    def _budget(self, call: CallHistory, paths: Sequence[str], metric: str) -> float | None:
+        amounts = [
+            limit.amount
+            for limit in self._test.collected.budget
+            if (limit.metric or TIME) == metric
+            and any(budget_applies(limit, call, path) for path in paths)
+        ]
+        return min(amounts, default=None)
+
+    def _with_only_budget(
+        self, call: CallHistory, base: str, gated: list[MeasuredBenchmark]
+    ) -> Iterator[MeasuredBenchmark]:
+        test = self._test
+        if not test.collected.budget:
+            return
+        covered = {(path, b.metric) for b in gated for path in b.scopes.new}
+        for metric in test.checked_metrics:
+            for path in call.new_samples[0].paths():
+                if (path, metric) not in covered and (budget := self._budget(call, [path], metric)):
+                    yield MeasuredBenchmark(
+                        id=_id(base, path, metric),
+                        path=path,
+                        metric=metric,
+                        threshold=test.thresholds[TIME],
+                        scopes=Group((), (path,)),
+                        own=call,
+                        budget=budget,
+                        is_exact=metric in test.settings.simulated,
+                        has_only_budget=True,
+                    )
+
+    def _match_scopes(self, own: CallHistory, paired: CallHistory | None, base: str) -> list[Group]:
+        ours = self._gated_paths(own, own.new_samples[0])
+        if paired and paired.pairs:
+            old, new = (self._gated_paths(own, sample) for sample in paired.pairs[0])
+        else:
+            old, new = self._stored_paths(own, base), ours
+        outermost = matching.scopes(old.outermost, new.outermost)
+        groups = [*outermost, *matching.scopes(old.named, new.named)]
+        if paired and paired.pairs:
+            # A scope that was added or removed may hold new work, or work that was already there.
+            # The time of the whole test tells which.
+            is_one_sided = any(not (group.old and group.new) for group in outermost)
+            has_one_test = self._history.paired.test_files != "own"
+            if (is_one_sided and has_one_test) or new.outermost == [WHOLE]:
+                groups = [group for group in groups if WHOLE not in (*group.old, *group.new)]
+                groups.insert(0, Group((WHOLE,), (WHOLE,)))
+        covered = {path for group in groups for path in group.new}
+        unmatched = [path for path in (*ours.outermost, *ours.named) if path not in covered]
+        return groups + [Group((), (path,)) for path in unmatched]
+
+    def _gated_paths(self, call: CallHistory, sample: Sample) -> _GatedPaths:
+        return self._with_named(call, sample.outermost, sample.paths())
+
+    def _stored_paths(self, call: CallHistory, base: str) -> _GatedPaths:
+        timed = (m.id for m in self._stored.values() if m.metric == TIME)
+        paths = [name.removeprefix(f"{base}::") for name in timed if name.startswith(f"{base}::")]
+        if call.calibration.by_scopes:
+            outermost = [path for path in paths if not parent_in(paths, path)]
+        else:
+            outermost = [WHOLE] if base in self._stored else []
+        return self._with_named(call, outermost, paths)
+
+    def _with_named(self, call: CallHistory, outermost: list[str], paths: list[str]) -> _GatedPaths:
+        patterns = self._test.collected.gate
+        named = [
+            path
+            for path in paths
+            if any(pattern_names(pattern, call, path) for pattern in patterns)
+            and path not in outermost
+        ]
+        return _GatedPaths(outermost, named)
+
+    def _stored_value(self, base: str, scopes: Group, metric: str) -> Measurement | None:
+        for paths in (scopes.old, scopes.new):
+            ids = [_id(base, path, metric) for path in paths]
+            if ids and all(name in self._stored for name in ids):
+                self._matched_ids.update(ids)
+                return stored.total([self._stored[name] for name in ids], "", paths)
+        return None
+
+
+def budget_applies(limit: Limit, call: CallHistory, path: str) -> bool:
+    outermost = call.new_samples[0].outermost
+    if not limit.path:
+        return path in outermost
+    if path == WHOLE:
+        return path in outermost and glob_matches(call.call.name, limit.path)
+    return pattern_names(limit.path, call, path)
+
+
+def pattern_names(pattern: str, call: CallHistory, path: str) -> bool:
+    """Whether a glob matches the scope, with or without the name of the call above it."""
+    if path == WHOLE:
+        return False
+    return glob_matches(path, pattern) or glob_matches(f"{call.call.name}/{path}", pattern)
+
+
+def _id(base: str, path: str, metric: str = TIME) -> str:
+    name = f"{base}::{path}" if path else base
+    return name if metric == TIME else f"{name} ({metric})"

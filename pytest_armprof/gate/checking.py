@@ -1,0 +1,195 @@
+"""Choosing the checks for each benchmark of a test, and running them on its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from pytest_armprof.gate import exponents, problems, tails
+from pytest_armprof.gate.benchmarks import Benchmarks, MeasuredBenchmark
+from pytest_armprof.gate.budget import Budget
+from pytest_armprof.gate.checks import Check, More, Result, Samples, is_slower, settled
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.stored import Backstop, Replaced, Stored
+from pytest_armprof.gate.usage import TestUsage
+from pytest_armprof.model import FIRST_TIME
+
+# With fewer calls than this, a call that may not be repeated is still cold.
+_CALLS_TO_WARM_UP = 5
+
+# Each benchmark with the results of its checks, the strongest comparison first.
+CheckedBenchmarks = list[tuple[MeasuredBenchmark, list[Result]]]
+
+
+class TestChecks:
+    """All that follows from one history. Get it from ``checks_of``, which remembers it."""
+
+    __test__ = False
+
+    def __init__(self, history: TestHistory) -> None:
+        self.history, self._test = history, history.test
+        self.benchmarks = Benchmarks(history)
+        self.usage = TestUsage.of(history.test, history.results)
+        self.suspects = self._count_suspects()
+        self._results: dict[int, CheckedBenchmarks] = {}
+
+    def results(self, suspects: int) -> CheckedBenchmarks:
+        """``suspects`` is how many benchmarks of the whole run share its error budget."""
+        if suspects not in self._results:
+            self._results[suspects] = [(b, self._check(b, suspects)) for b in self.benchmarks.all]
+        return self._results[suspects]
+
+    def _count_suspects(self) -> int:
+        """Only the screening pairs count, so the number cannot fall once they are in."""
+        paired = self.history.paired
+        if paired.test_files and not paired.results:
+            return 1
+        return sum(
+            self._test.paired_check(benchmark.threshold).is_suspect(self._samples(benchmark))
+            for benchmark in self.benchmarks.all
+            if benchmark.pairs
+        )
+
+    def _samples(self, benchmark: MeasuredBenchmark) -> Samples:
+        return replace(benchmark.samples, untouched=self.usage.is_untouched)
+
+    def _check(self, benchmark: MeasuredBenchmark, suspects: int) -> list[Result]:
+        if not benchmark.processes:
+            return [_why_no_samples(benchmark)]
+        by_pairs = self._paired_result(benchmark, suspects)
+        results = by_pairs, self._stored_result(benchmark, by_pairs), _budget_result(benchmark)
+        return [result for result in results if result]
+
+    def _paired_result(self, benchmark: MeasuredBenchmark, suspects: int) -> Result | None:
+        if not (benchmark.pairs or benchmark.not_paired):
+            return None
+        samples, threshold = self._samples(benchmark), benchmark.threshold
+        result = self._test.paired_check(threshold, suspects).judge(samples)
+        sizes = self.benchmarks.sizes.get(benchmark.id)
+        if sizes and not is_slower(result):
+            smallest = sizes[0]
+            span = benchmark.own.call.size / smallest.own.call.size
+            pairs = smallest.samples.pairs
+            result = exponents.steeper(pairs, samples.pairs, span, threshold, suspects) or result
+        # A confirmed slowdown stands, whatever happened to the old side afterwards.
+        if is_slower(result):
+            return result
+        if problem := benchmark.not_paired:
+            if problem.severity == "new":
+                return problem
+            is_required = self._test.is_old_code_named and problem.severity == "failed"
+            result = problem.as_missed() if is_required else problem
+        if missed := self.usage.problem:
+            return More(missed, result.needed) if isinstance(result, More) else missed
+        return result
+
+    def _stored_result(
+        self, benchmark: MeasuredBenchmark, by_pairs: Result | None
+    ) -> Result | None:
+        check = self._stored_check(benchmark, by_pairs)
+        if check is None or isinstance(check, Problem):
+            return check
+        result = check.judge(self._samples(benchmark))
+        has_warm_baseline = benchmark.stored and not benchmark.stored.counted
+        if has_warm_baseline and _is_cold(benchmark) and is_slower(settled(result)):
+            return problems.WARMER_BASELINE
+        return result
+
+    def _stored_check(
+        self, benchmark: MeasuredBenchmark, by_pairs: Result | None
+    ) -> Check | Problem | None:
+        test, stored, threshold = self._test, benchmark.stored, benchmark.threshold
+        if benchmark.metric == FIRST_TIME or benchmark.has_only_budget:
+            return None
+        if benchmark.replaced:
+            return Replaced(benchmark.replaced, threshold)
+        lost_old_side = benchmark.not_paired and isinstance(by_pairs, Problem)
+        was_paired = bool(benchmark.pairs) and not lost_old_side
+        # Code that the user named may hold slowdowns that were accepted after the baseline.
+        is_added = benchmark.not_paired == problems.ADDED
+        if test.is_old_code_named and (was_paired or not stored or is_added):
+            return None
+        if stored is None:
+            return problems.NO_BASELINE
+        if problem := test.baseline_problem or self._edit_since_baseline(benchmark):
+            return problem
+        if benchmark.own.calibration.one_thread:
+            return problems.OTHER_THREAD_COUNT
+        if was_paired and test.pairing:
+            if test.pairing.changes.is_wheel_built:
+                return None  # A wheel may be built with other flags than the baseline's code was.
+            if test.pairing.is_baseline_code and not self.usage.shares_a_change:
+                if _calls_moved(benchmark) and not stored.call:
+                    return None  # The stored value is matched by position, so it is another call's.
+                return Backstop(stored, threshold)
+        is_erratic = (
+            benchmark.own.is_crowded or _is_cold(benchmark) or tails.is_tail(benchmark.metric)
+        )
+        return Stored(stored, threshold, lenient=is_erratic)
+
+    def _edit_since_baseline(self, benchmark: MeasuredBenchmark) -> Problem | None:
+        baseline, now = self._test.baseline, self.history.steady_test
+        assert baseline
+        assert benchmark.stored
+        has_several_calls = len(self.history.own.calls) > 1
+        if not benchmark.stored.call and baseline.body != now.body and has_several_calls:
+            return problems.UNNAMED_STORED_CALLS
+        # If all of the timed code is in test files, an edit there is the change to be gated.
+        if not self._test.times_project:
+            return None
+        is_edited = (
+            (self._test.is_edited_since_baseline and now.test_code is not None)
+            or (baseline.inputs and now.inputs and baseline.inputs != now.inputs)
+            or (baseline.values and now.values and baseline.values != now.values)
+            or self.usage.has_changed_test_data
+        )
+        if not baseline.test_code and benchmark.stored.call and not benchmark.pairs:
+            # With no digest of its fixtures and constants, the size of its arguments must do.
+            is_edited = is_edited or benchmark.stored.call.shape != benchmark.own.signature.shape
+        return problems.EDITED if is_edited else None
+
+
+_remembered: WeakKeyDictionary[TestHistory, TestChecks] = WeakKeyDictionary()
+
+
+def checks_of(history: TestHistory) -> TestChecks:
+    if history not in _remembered:
+        # It gets an equal copy, since a reference to the key would keep the entry alive.
+        _remembered[history] = TestChecks(replace(history))
+    return _remembered[history]
+
+
+def count_suspects(histories: Iterable[TestHistory]) -> int:
+    return sum(checks_of(history).suspects for history in histories)
+
+
+def _why_no_samples(benchmark: MeasuredBenchmark) -> Problem:
+    if not tails.is_tail(benchmark.metric):
+        return problems.no_reading(benchmark.metric, is_simulated=benchmark.is_exact)
+    remedy = "raise --armprof-max-time"
+    if benchmark.own.calibration.rounds:
+        remedy = "give it more rounds, of one iteration each"
+    return tails.too_few(benchmark.metric, benchmark.own.new_samples[0].single_calls, remedy)
+
+
+def _budget_result(benchmark: MeasuredBenchmark) -> Result | None:
+    """A budget holds for each scope, not for their sum, so the largest scope is checked."""
+    if benchmark.budget is None:
+        return None
+    largest = []
+    for sample in benchmark.own.new_samples:
+        if any(sample.has(path, benchmark.metric) for path in benchmark.scopes.new):
+            each = (sample.measurement(path, benchmark.metric) for path in benchmark.scopes.new)
+            largest.append(max(each, key=lambda measurement: measurement.value))
+    return Budget(benchmark.budget).judge(Samples(tuple(largest), exact=benchmark.is_exact))
+
+
+def _is_cold(benchmark: MeasuredBenchmark) -> bool:
+    return 0 < benchmark.own.calibration.rounds < _CALLS_TO_WARM_UP
+
+
+def _calls_moved(benchmark: MeasuredBenchmark) -> bool:
+    first = benchmark.own.samples[0]
+    return bool(first.old_call and first.old_call.signature.key != first.call.signature.key)

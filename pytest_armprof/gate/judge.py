@@ -1,0 +1,221 @@
+"""From the histories of a run's tests to their verdicts. It is pure: no clock, no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from pytest_armprof.gate import matching, notes, problems, reported_values, stored, verdict
+from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names
+from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
+from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
+from pytest_armprof.gate.history import CallHistory, TestHistory
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.tails import is_tail
+from pytest_armprof.gate.values.tests import Test
+from pytest_armprof.model import WHOLE_TEST, Baseline, Benchmark, Signature, Span
+from pytest_armprof.profiling.subjects import Timings
+from pytest_armprof.units import quantity
+
+
+@dataclass(frozen=True)
+class CallTimings:
+    call: Signature
+    timings: Timings
+
+
+@dataclass(frozen=True)
+class TestResult:
+    """Everything that the ordinary run of a test needs from the measuring of it."""
+
+    __test__ = False
+
+    benchmarks: tuple[Benchmark, ...] = ()
+    # None if the test was not run, so that its calls are not known.
+    calls: tuple[CallTimings, ...] | None = None
+    # The ids of the test's benchmarks that only the old code or the baseline has.
+    gone: tuple[str, ...] = ()
+    # What an update is to store.
+    baseline: Baseline | None = None
+    timeline: tuple[Span, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    # Why it could not be measured, and whether the ordinary run would crash or hang too.
+    error: str | None = None
+    is_fatal: bool = False
+    worker_failure: str = ""
+    # What the test's own profiler.compare and profiler.growth found.
+    remarks: tuple[str, ...] = ()
+
+
+def judge(histories: Collection[TestHistory], other_suspects: int = 0) -> dict[str, TestResult]:
+    """The result of each test, by its id."""
+    suspects = other_suspects + count_suspects(histories)
+    return {history.test.id: _judge_test(checks_of(history), suspects) for history in histories}
+
+
+def label_of(baseline: Baseline | None) -> str | None:
+    return f"the baseline of {baseline.recorded[:10]}" if baseline else None
+
+
+def _judge_test(checks: TestChecks, suspects: int) -> TestResult:
+    history, test = checks.history, checks.history.test
+    if problem := test.not_measured or _failed_for_missing_files(checks):
+        benchmark = verdict.uncompared(test.id, test.id, problem)
+        return TestResult((test.settings.policy.apply(benchmark),))
+    if history.error:
+        return TestResult(error=history.error, is_fatal=history.is_fatal)
+    calls = history.own.calls
+    if (
+        error := _unrepeatable(calls)
+        or _unmatched_gate(test, calls)
+        or _unmatched_budget(test, calls)
+    ):
+        return TestResult(error=error)
+    if not history.own.results:
+        return TestResult(calls=())
+    judged = {
+        measured.id: _judge_benchmark(measured, results, checks)
+        for measured, results in checks.results(suspects)
+    }
+    for largest, sizes in checks.benchmarks.sizes.items():
+        judged[largest] = replace(judged[largest], curve=reported_values.curve_of(sizes, judged))
+    finished = history.own.results[-1].new.finished
+    return TestResult(
+        benchmarks=tuple(map(test.settings.policy.apply, judged.values())),
+        calls=tuple(
+            CallTimings(call.signature, reported_values.timings_of(call))
+            for call in calls
+            if call.signature.key != WHOLE_TEST
+        ),
+        gone=(*checks.benchmarks.removed, *_removed_by_edit(history)),
+        timeline=tuple(span for call in calls for span in call.new_samples[-1].profile.timeline),
+        environment=finished.environment,
+        worker_failure=finished.reason,
+    )
+
+
+def _judge_benchmark(
+    measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
+) -> Benchmark:
+    benchmark = replace(
+        verdict.unjudged(measured.id, checks.history.test.id),
+        metric=measured.metric,
+        threshold=measured.threshold,
+        budget=measured.budget,
+        call=measured.own.signature,
+    )
+    caveats = tuple(dict.fromkeys(notes.caveats_on(measured, checks)))
+    invalid = _why_invalid(measured, results, checks)
+    if not measured.processes:
+        return verdict.conclude(benchmark, results, caveats, invalid)
+    benchmark = _with_values(benchmark, measured, results, checks.history.test)
+    benchmark = verdict.conclude(benchmark, results, caveats, invalid)
+    facts = (*benchmark.notes, *notes.notes_on(benchmark, measured, results, checks))
+    probes = stored.probes_at(measured.measurement, benchmark.new or 1)
+    return replace(benchmark, notes=tuple(dict.fromkeys(facts)), probes=probes)
+
+
+def _with_values(
+    benchmark: Benchmark, measured: MeasuredBenchmark, results: list[Result], test: Test
+) -> Benchmark:
+    benchmark = reported_values.with_new_values(benchmark, measured, test.settings.detail_mode)
+    decision = verdict.deciding(results)
+    if decision and decision.method == "paired" and test.pairing:
+        decisions = (answer for answer in map(settled, results) if isinstance(answer, Decision))
+        detectable = next((d.detectable for d in decisions if d.detectable), None)
+        benchmark = reported_values.with_paired_values(benchmark, measured, decision)
+        return replace(benchmark, against=test.pairing.changes.label, detectable=detectable)
+    if decision and (old := measured.stored or measured.replaced):
+        new = measured.measurement
+        benchmark = reported_values.with_stored_values(benchmark, old, new, decision)
+        return replace(benchmark, against=label_of(test.baseline or test.replaces))
+    return benchmark
+
+
+def _why_invalid(
+    measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
+) -> Problem | None:
+    """Set if other work was measured than was asked for, so that even a slowdown means nothing."""
+    history, test = checks.history, checks.history.test
+    if problem := checks.usage.missing_file:
+        return problem
+    ran_own_tests = history.paired.test_files == "own" and test.times_project
+    if not (ran_own_tests and measured.paired and measured.pairs and is_slower(results[0])):
+        return None
+    first = measured.paired.samples[0]
+    is_resized = (
+        test.on_old_side("own").inputs != test.collected.inputs
+        or (first.old_call and first.old_call.signature.shape != first.call.signature.shape)
+        or len(measured.scopes.old) != len(measured.scopes.new)
+    )
+    return problems.RESIZED if is_resized else None
+
+
+def _failed_for_missing_files(checks: TestChecks) -> Problem | None:
+    history = checks.history
+    if not history.error or history.is_fatal:
+        return None
+    if problem := checks.usage.missing_file:
+        return problem
+    if folders := history.results[-1].empty_folders:
+        return problems.failed_beside_empty_folders(history.error.partition("\n")[0], folders)
+    return None
+
+
+def _removed_by_edit(history: TestHistory) -> list[str]:
+    """The calls and scopes of the old test that the new test, run on the old side, lacks."""
+    test, paired = history.test, history.paired
+    old_side = paired.results[0].old if paired.results else None
+    if not (test.pairing and paired.test_files == "new" and old_side and old_side.names):
+        return []
+    names = matching.dropped(test.pairing.old_names, old_side.names)
+    return [f"{test.id}::{name}" for name in names]
+
+
+def _unrepeatable(calls: tuple[CallHistory, ...]) -> str | None:
+    for call in calls:
+        first, *later = call.new_samples
+        seen_once = [p for p in first.outermost if later and not any(s.has(p) for s in later)]
+        if seen_once or not first.outermost:
+            return (
+                "its scopes differ from one run to the next; give them fixed names, and do not put "
+                "them inside anything that is cached"
+            )
+    return None
+
+
+def _unmatched_gate(test: Test, calls: tuple[CallHistory, ...]) -> str | None:
+    for pattern in test.collected.gate:
+        if not any(pattern_names(pattern, call, path) for call, path in _paths(calls)):
+            return f"gate={pattern!r} matches no scope or kernel; this test has: {_known(calls)}"
+    return None
+
+
+def _unmatched_budget(test: Test, calls: tuple[CallHistory, ...]) -> str | None:
+    if not calls:
+        return None
+    samples = [sample for call in calls for sample in call.new_samples]
+    for limit in test.collected.budget:
+        units = ["ns"]
+        if limit.metric and not is_tail(limit.metric):
+            units = [s.counters[limit.metric].unit for s in samples if limit.metric in s.counters]
+        if not all(map(limit.fits, units)):
+            return (
+                f"the budget of {quantity(limit.amount, limit.unit)} is in a unit that was not "
+                "measured; name one instrument that counts in it, as in "
+                "budget={'peak_rss': '64MiB'} or budget={'cycles': '100000 cycles'}"
+            )
+        if not any(budget_applies(limit, call, path) for call, path in _paths(calls)):
+            return (
+                f"the budget for {limit.path!r} matches no call, scope, kernel, percentile or "
+                f"instrument; this test's scopes are: {_known(calls)}"
+            )
+    return None
+
+
+def _paths(calls: tuple[CallHistory, ...]) -> list[tuple[CallHistory, str]]:
+    return [(call, path) for call in calls for path in call.new_samples[0].paths()]
+
+
+def _known(calls: tuple[CallHistory, ...]) -> str:
+    return ", ".join([path for _, path in _paths(calls) if path][:12]) or "none"

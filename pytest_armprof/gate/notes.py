@@ -1,0 +1,204 @@
+"""The caveats and notes that go beside a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_armprof.gate.benchmarks import MeasuredBenchmark
+from pytest_armprof.gate.checking import TestChecks
+from pytest_armprof.gate.checks import Decision, Result, settled
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.values.calibration import LONG_RUN
+from pytest_armprof.gate.values.changes import names_of
+from pytest_armprof.model import FIRST_TIME, TIME, Benchmark
+from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.units import listed, percent, quantity
+
+SLACK = "The baseline has gone slack and would hide a slowdown; tighten it with --armprof-update."
+_EACH_ITS_OWN = (
+    "The test code changed, and neither version of it runs on both versions of the code. Each side "
+    "ran its own, so they may have done different work."
+)
+
+
+def caveats_on(measured: MeasuredBenchmark, checks: TestChecks) -> Iterator[str]:
+    """Each is something that may make the verdict wrong."""
+    pairing = checks.history.test.pairing
+    if measured.pairs and pairing:
+        yield from pairing.caveats
+    yield from checks.usage.caveats
+    yield from _may_be_other_work(measured, checks.history)
+    if measured.processes:
+        yield from _may_not_time_the_work(measured, checks.history)
+
+
+def _may_be_other_work(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
+    test, scopes = history.test, measured.scopes
+    if scopes.old and len(scopes.old) != len(scopes.new):
+        matched = _matched_scopes(measured)
+        yield f"{matched} They are not as many, so they may not hold the same work."
+    if not (test.pairing and measured.paired and measured.pairs):
+        return
+    if history.paired.test_files == "own":
+        if test.times_project:
+            yield _EACH_ITS_OWN
+    elif test.pairing.edited_helpers:
+        yield (
+            f"Edited test code ran inside the timed call: {listed(test.pairing.edited_helpers)}. "
+            "Both sides ran one version of it, so a slowdown there is not seen."
+        )
+    new, old = measured.own.signature, measured.paired.signature
+    if new.function != old.function:
+        yield (
+            "The old code cannot run the new test, so both sides ran the old one, which measures "
+            f"{old.name} where the new one measures {new.name}."
+        )
+    yield from history.caveats
+
+
+def _may_not_time_the_work(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
+    own, finished = measured.own, history.own.results[0].new.finished
+    if measured.metric == "peak_rss" and finished.started_children and not own.call.is_command:
+        yield "The test starts other processes, whose memory counts only under profiler.command."
+    if measured.path != WHOLE or measured.metric != TIME:
+        return
+    if kind := finished.lazy.get(own.signature.key):
+        yield (
+            f"It returns a {kind} whose work is done outside the timed call, so a slowdown there "
+            "is not seen. Consume it inside the call, as with list(...) or .result()."
+        )
+    if measured.threshold > 2 * history.test.thresholds[TIME]:
+        yield (
+            "Its few calls take too little time to show a slowdown of under "
+            f"{percent(measured.threshold)}, so that is its limit. "
+            "Give it more rounds or iterations."
+        )
+    if measured.paired and measured.paired.is_gated_on_first_call:
+        return
+    if own.has_slow_first_call and not own.calibration.one_thread:
+        first = min(sample.call.first_call for sample in own.samples)
+        rest = min(process.value for process in measured.samples.processes)
+        yield (
+            f"The first call took {quantity(first)} and the rest {quantity(rest)}. If it changes "
+            "or caches its input, use profiler.run(..., setup=...) or once=True."
+        )
+    elif own.signature.key in finished.cached:
+        yield (
+            "It is answered from a cache that is already warm, so a slowdown in the work that "
+            "fills the cache is not seen. To time that, clear the cache in a setup function."
+        )
+
+
+def notes_on(
+    benchmark: Benchmark, measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
+) -> Iterator[str]:
+    """Each is a plain fact. ``benchmark`` has its verdict."""
+    yield from _how_it_was_measured(measured, checks.history)
+    yield from _what_it_was_matched_with(measured, checks.history)
+    is_held_to_baseline = measured.stored and not checks.history.test.is_old_code_named
+    if benchmark.verdict == "improved" and is_held_to_baseline:
+        yield SLACK
+    yield from _where_to_look(benchmark, results, checks)
+    if measured.pairs:
+        yield from _what_the_sides_had(benchmark, checks)
+    is_counted = measured.own.calibration.rounds
+    if benchmark.verdict == "ok" and not is_counted and 0 < benchmark.consecutive_calls < LONG_RUN:
+        # Only two wordings, so that many benchmarks share one line of the summary.
+        is_short = benchmark.consecutive_calls < 8
+        rarely = "on only some calls" if is_short else "less often than once in 8 calls"
+        yield f"It is too slow for a long run of calls, so a cost paid {rarely} could be missed."
+    for result in checks.history.results:
+        yield from result.notes
+
+
+def _how_it_was_measured(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
+    own = measured.own
+    if own.calibration.one_thread:
+        yield "Native threads were short of cores, so BLAS and OpenMP got one on each side."
+    elif not own.pairs and own.is_crowded:
+        yield "Native threads were short of cores; --armprof-threads=1 would steady it."
+    for name, reason in own.call.unavailable.items():
+        if name in history.test.instruments:
+            yield f"{reason}."
+    for result in history.paired.results:
+        if result.one_at_a_time:
+            yield f"{result.one_at_a_time}, so the sides ran one at a time."
+    if measured.metric == FIRST_TIME:
+        yield "On both sides the first call does work that the rest do not, so it is gated too."
+
+
+def _what_it_was_matched_with(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
+    test, scopes, test_files = history.test, measured.scopes, history.paired.test_files
+    function = test.id.partition("[")[0]
+    baseline = test.baseline or test.replaces
+    if baseline and baseline.test.partition("[")[0] != function:
+        yield f"It was matched with {baseline.test}."
+    if scopes.old != scopes.new and len(scopes.old) == len(scopes.new):
+        yield _matched_scopes(measured)
+    if not (test.pairing and measured.pairs):
+        return
+    if (old := test.pairing.old_test) and old.id.partition("[")[0] != function:
+        yield f"It was matched with {old.id}."
+    yield from test.pairing.notes
+    if measured.path == WHOLE and measured.own.calibration.by_scopes:
+        yield "The change added or removed a scope, so the whole test is gated too."
+    if test_files == "old":
+        yield "The old code cannot run the new test code, so both sides ran the old."
+    elif test.is_edited and test_files == "new":
+        yield "The benchmark was edited, so both sides ran the new one."
+    elif test.is_edited and not test.times_project:
+        yield "It was edited, and times nothing outside the test files, so each side ran its own."
+
+
+def _where_to_look(
+    benchmark: Benchmark, results: list[Result], checks: TestChecks
+) -> Iterator[str]:
+    history = checks.history
+    by_pairs = settled(results[0]) if results else None
+    if (
+        benchmark.method == "stored"
+        and isinstance(by_pairs, Decision)
+        and by_pairs.interval
+        and by_pairs.verdict != "inconclusive"
+    ):
+        difference = percent((by_pairs.ratio or 1) - 1, signed=True)
+        yield (
+            f"Side by side, the old and new code differ by {difference}, "
+            "so look for the cause in what they share: packages, settings or data."
+        )
+    has_drifted = any(isinstance(result, Decision) and result.caveats for result in results)
+    if benchmark.verdict == "regressed" or has_drifted:
+        old = history.test.baseline.environment if history.test.baseline else {}
+        old_side = history.paired.results[0].old if history.paired.results else None
+        if benchmark.method == "paired" and old_side and not has_drifted:
+            old = old_side.finished.environment
+        new = checks.usage.environment
+        differing = [name for name in sorted(old.keys() & new.keys()) if old[name] != new[name]]
+        if differing:
+            versions = ", ".join(f"{name} {old[name]} -> {new[name]}" for name in differing)
+            yield f"The environment differs: {versions}."
+    if benchmark.verdict == "regressed" and checks.usage.changed:
+        yield changed_files(checks.usage.changed)
+
+
+def _what_the_sides_had(benchmark: Benchmark, checks: TestChecks) -> Iterator[str]:
+    usage = checks.usage
+    shared = [*names_of(usage.certain, "ignored"), *names_of(usage.certain, "outside")]
+    machine_code = names_of(usage.certain, "machine code")
+    shared = [name for name in shared if name not in machine_code and name not in usage.changed]
+    if shared:
+        yield f"Both sides share {listed(shared)}."
+    if usage.changed_data and benchmark.verdict not in ("regressed", "uncompared"):
+        yield f"Each side had its own version of {listed(usage.changed_data)}."
+
+
+def changed_files(names: list[str]) -> str:
+    return f"Changed files and packages that it loads: {listed(names, 12)}."
+
+
+def _matched_scopes(measured: MeasuredBenchmark) -> str:
+    scopes = measured.scopes
+    old, new = listed(map(repr, scopes.old)), listed(map(repr, scopes.new))
+    if len(scopes.old) == len(scopes.new) == 1:
+        return f"The scope or kernel {new} was matched with {old}."
+    return f"Scopes were renamed, so the sum of {new} is gated against that of {old}."

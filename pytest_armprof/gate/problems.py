@@ -1,0 +1,269 @@
+"""Every reason why a benchmark cannot be compared, each with its remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pytest_armprof.units import listed
+
+# How serious a problem is, least serious first:
+#   new      There is no old benchmark.
+#   waived   The user chose to do without this check, or cloned without the history for it.
+#   failed   The check should have run, and did not. Another check may replace it, with a caveat.
+#   missed   The check is known to miss the change. No other check may replace it.
+Severity = Literal["new", "waived", "failed", "missed"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    remedy: str
+    severity: Severity = "failed"
+
+    def as_missed(self) -> Problem:
+        return replace(self, severity="missed")
+
+
+class ProblemError(Exception):
+    """Raised where a side cannot be prepared."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(f"{problem.reason}; {problem.remedy}")
+        self.problem = problem
+
+
+ACCEPT = "if that is expected of this change, let it through with --armprof-accept"
+FETCH = "run git fetch --unshallow, or check out with fetch-depth: 0"
+_UPDATE = "run pytest --armprof-update, and commit the baselines with the code"
+_SHARE = "if both sides may share it, name it in armprof_shared"
+_PAIR_OR_UPDATE = (
+    "let it be paired with the baseline's code, or if the edit is intended, update the baseline"
+)
+
+# Finding the old code.
+
+PAIRING_OFF = Problem("pairing is switched off", "leave out --armprof-no-pairing", "waived")
+IN_PROCESS = Problem(
+    "an in_process test cannot be paired",
+    "it is held only to its baseline, which pytest --armprof-update records",
+    "waived",
+)
+BASELINE_NAMES_NO_CODE = Problem(
+    "the baseline does not say which code it measured", _UPDATE, "waived"
+)
+CLONE_TOO_SHALLOW = Problem(
+    "this clone is too shallow to hold the baseline's code", FETCH, "waived"
+)
+BASELINE_CODE_GONE = Problem(
+    "the baseline's snapshot is gone, and no commit holds its code", _UPDATE
+)
+IS_CURRENT_CODE = Problem("that is the current code", "name a commit or another copy")
+
+
+def no_history(why: str) -> Problem:
+    return Problem(f"the baseline's snapshot is gone, and there is no git history ({why})", _UPDATE)
+
+
+def no_merge_base(branch: str, *, is_shallow: bool) -> Problem:
+    remedy = FETCH if is_shallow else "name a commit"
+    return Problem(f"this clone has no merge base of {branch} and HEAD", remedy)
+
+
+def edited_before_commit(label: str) -> Problem:
+    return Problem(
+        f"the code was edited between the update and its commit {label}, so pairing would compare "
+        "the new code with itself",
+        "run pytest --armprof-update again",
+    )
+
+
+def git_failed(message: str) -> Problem:
+    reason, _, remedy = message.rpartition("; ")
+    return Problem(reason, remedy)
+
+
+def partial_clone(label: str) -> Problem:
+    return Problem(f"this partial clone lacks the files of {label}", "clone without --filter")
+
+
+def file_outside_project(label: str, name: str) -> Problem:
+    return Problem(f"{label} has a file outside the project: {name!r}", "compare with other code")
+
+
+def not_fetched(name: str, command: str) -> Problem:
+    return Problem(f"the old {name} is not in this clone", f"run {command}", "missed")
+
+
+# Giving each side its own build, packages and files.
+
+
+def build_command_failed(label: str, error: str) -> Problem:
+    return Problem(
+        f"the build command failed on {label}: {error}",
+        "make armprof_build work in a fresh checkout, or name the ignored files that it needs in "
+        "armprof_shared",
+    )
+
+
+def wheel_build_failed(label: str, error: str) -> Problem:
+    return Problem(
+        f"building the package failed on {label}: {error}",
+        "install its build tools, or add --armprof-install, or set armprof_build",
+    )
+
+
+def shared_build(inputs: Iterable[str], file: str, build_error: Problem | None) -> Problem:
+    reason = f"{listed(inputs)} changed, but both sides would use one build of {file}"
+    remedy = "set armprof_build to a command that builds it in place"
+    if build_error:
+        reason += f", since {build_error.reason}"
+        remedy = build_error.remedy
+    return Problem(reason, f"{remedy}, or {_SHARE}", "missed")
+
+
+def pin_not_installed(change: str, installed: str | None) -> Problem:
+    return Problem(f"{change}, but both sides have {installed}", "add --armprof-install", "missed")
+
+
+def install_failed(change: str, error: str) -> Problem:
+    remedy = "check the installer's settings, or use --armprof-old-python"
+    return Problem(f"{change}, and the installer {error}", remedy, "missed")
+
+
+def ignored_file_changed(name: str) -> Problem:
+    return Problem(
+        f"{name} has changed since the baseline, and the old one is not in the cache",
+        f"if the change is intended, run pytest --armprof-update, or {_SHARE}",
+        "missed",
+    )
+
+
+def not_copied(name: str) -> Problem:
+    return Problem(
+        f"it uses {name}, which could not be copied into the sides: it is over the size limit, or "
+        "it changed during the run",
+        _SHARE,
+        "missed",
+    )
+
+
+def failed_beside_empty_folders(error: str, folders: Iterable[str]) -> Problem:
+    return Problem(
+        f"{error}. It runs in a copy of the project, and these folders have too many files to "
+        f"copy: {listed(folders)}",
+        _SHARE,
+        "missed",
+    )
+
+
+def opened_working_tree(name: str) -> Problem:
+    return Problem(
+        f"it opened {name} in the working tree, so both sides got the same version of that file",
+        "reach it by a path relative to the test file or the current folder, and start Python as "
+        "sys.executable",
+        "missed",
+    )
+
+
+# Running the same benchmark on both sides.
+
+ADDED = Problem("the old code has no such benchmark", "", "new")
+UNMATCHED_CALL = Problem(
+    "the test's calls changed, and nothing says which of the old ones this is",
+    "give each call a name=",
+)
+OTHER_PARAMETERS = Problem(
+    "its parameters have other values in the old code, so the sides would do different work",
+    f"keep the values in the test code; {ACCEPT}",
+    "missed",
+)
+RESIZED = Problem(
+    "it takes longer, but its size and the interface that it calls changed at once",
+    "change one of them at a time, or if this is expected, let it through with --armprof-accept",
+)
+TOO_FEW_PAIRS = Problem(
+    "too few process pairs reached it",
+    "make the test measure the same calls and scopes in every run",
+)
+
+
+def old_code_fails(error: str) -> Problem:
+    return Problem(f"the old code no longer runs: {error}", ACCEPT)
+
+
+def old_code_skips(reason: str) -> Problem:
+    return Problem(f"the test skips on the old code: {reason}", ACCEPT)
+
+
+def old_code_cannot_run_new_test(error: str) -> Problem:
+    return Problem(f"it is new, and the old code cannot run it: {error}", "", "new")
+
+
+def old_test_fails(error: str) -> Problem:
+    return Problem(f"the old test does not run on the new code: {error}", _PAIR_OR_UPDATE)
+
+
+def no_reading(metric: str, *, is_simulated: bool) -> Problem:
+    remedy = "gate that on a call or a scope"
+    if is_simulated:
+        remedy += ", and not in_process"
+    return Problem(f"{metric} gave no reading for it", remedy, "missed")
+
+
+# Comparing with stored times.
+
+NO_BASELINE = Problem("there is no baseline for it", "", "new")
+EDITED = Problem(
+    "the benchmark was edited since its baseline, so the stored times say nothing about it",
+    _PAIR_OR_UPDATE,
+)
+UNNAMED_STORED_CALLS = Problem(
+    "the test was edited, and its baseline does not say which of its calls is which",
+    _PAIR_OR_UPDATE,
+)
+WARMER_BASELINE = Problem(
+    "its baseline is of repeated calls, which are warmer than the few that the test asks for",
+    "run pytest --armprof-update",
+)
+OTHER_THREAD_COUNT = Problem(
+    "its native threads were held to one, which the baseline's were not",
+    "pin them for both with armprof_threads",
+)
+
+
+def other_machine(name: str) -> Problem:
+    return Problem(
+        f"the stored times are from another class of machine, {name}",
+        "let it be paired with the baseline's code, or update the baseline on this class",
+    )
+
+
+# Boards.
+
+ONLY_A_LOG = Problem(
+    "a log cannot be had again from the old code",
+    "use ingest_command with a script of the project, or record a baseline for the board",
+    "waived",
+)
+
+
+def command_uses_no_project_file(command: str) -> Problem:
+    return Problem(
+        f"{command} opens no file of the project that each side has its own of",
+        "run a script of the project that flashes the board, or record a baseline",
+        "waived",
+    )
+
+
+def old_command_fails(error: str) -> Problem:
+    return Problem(f"on the old code, the command {error}", ACCEPT, "missed")
+
+
+def old_output_unreadable(error: str) -> Problem:
+    return Problem(f"the old code's output is unreadable: {error}", ACCEPT, "missed")
+
+
+def not_reported_by_board(against: str | None) -> Problem:
+    return Problem(f"{against} has it, but the board did not report it", ACCEPT)

@@ -1,0 +1,124 @@
+"""The numbers that a report shows for a benchmark: old and new values, parts and profile."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from statistics import median
+
+from pytest_armprof.estimates import estimate
+from pytest_armprof.gate import layers
+from pytest_armprof.gate.benchmarks import MeasuredBenchmark
+from pytest_armprof.gate.checks import Decision
+from pytest_armprof.gate.history import CallHistory
+from pytest_armprof.gate.values.samples import pair_of, paths_of
+from pytest_armprof.model import (
+    TIME,
+    WHOLE_TEST,
+    Benchmark,
+    Change,
+    Curve,
+    DetailMode,
+    Measurement,
+    Profile,
+    walk,
+)
+from pytest_armprof.profiling.profiler import in_detail_mode
+from pytest_armprof.profiling.subjects import WHOLE, Timings
+
+
+def with_new_values(
+    benchmark: Benchmark, measured: MeasuredBenchmark, detail_mode: DetailMode
+) -> Benchmark:
+    new = measured.measurement
+    profile = in_detail_mode(_profile(measured), detail_mode)
+    return replace(
+        benchmark,
+        unit=new.unit,
+        new=new.value,
+        new_samples=new.samples,
+        cpu_share=new.cpu_share,
+        spread=new.spread,
+        parallelism=new.parallelism,
+        tree=profile.tree,
+        details=profile.details,
+    )
+
+
+def with_paired_values(
+    benchmark: Benchmark, measured: MeasuredBenchmark, decision: Decision
+) -> Benchmark:
+    path, metric, mean = measured.path, measured.metric, decision.summed
+    old = tuple(sample.value(path, metric, mean=mean) for sample, _ in measured.pairs)
+    new = tuple(sample.value(path, metric, mean=mean) for _, sample in measured.pairs)
+    # The machine drifts between pairs, so the two medians need not show the paired ratio.
+    shown = median(new) / (decision.ratio or 1) if median(old) and median(new) else median(old)
+    longest_run = max(sample.consecutive_calls for _, sample in measured.pairs)
+    return replace(
+        benchmark,
+        pairs=len(measured.pairs),
+        consecutive_calls=longest_run if metric == TIME else 0,
+        old=shown,
+        new=median(new),
+        old_samples=old,
+        new_samples=new,
+        changes=_paired_parts(measured, mean),
+    )
+
+
+def with_stored_values(
+    benchmark: Benchmark, old: Measurement, new: Measurement, decision: Decision
+) -> Benchmark:
+    """The parts are scaled by the same factors as the values that were compared."""
+    old_scale = (decision.old or 0) / (old.value or 1)
+    new_scale = (decision.new or 0) / (new.value or 1)
+    parts = layers.changes(old.parts, new.parts, by_kind=False)
+    scaled = (Change(part.path, part.old * old_scale, part.new * new_scale) for part in parts)
+    return replace(benchmark, old_samples=old.samples, changes=tuple(scaled))
+
+
+def curve_of(sizes: list[MeasuredBenchmark], judged: dict[str, Benchmark]) -> Curve | None:
+    old = tuple(judged[size.id].old or 0 for size in sizes)
+    new = tuple(judged[size.id].new or 0 for size in sizes)
+    if not all(new):
+        return None
+    return Curve(tuple(size.own.call.size for size in sizes), new, old if all(old) else ())
+
+
+def timings_of(call: CallHistory) -> Timings:
+    times = [time for sample in call.new_samples for time in sample.series(WHOLE)]
+    return Timings(tuple(times), call.new_samples[-1].iterations)
+
+
+def _paired_parts(measured: MeasuredBenchmark, mean: bool) -> tuple[Change, ...]:
+    metric, prefix = measured.metric, f"{measured.path}/" if measured.path else ""
+    old_parts, new_parts = (sample.parts(measured.path, metric) for sample in measured.pairs[0])
+    changes = []
+    for before, path, is_there in layers.counterparts(old_parts, new_parts, by_kind=False):
+        old_path, new_path = prefix + (before or ""), prefix + path
+        old = new = 0.0
+        if before:
+            old = median(s.value(old_path, metric, mean=mean) for s, _ in measured.pairs)
+        if is_there:
+            new = median(s.value(new_path, metric, mean=mean) for _, s in measured.pairs)
+        found = (pair_of(a, b, new_path, metric, old_path) for a, b in measured.pairs)
+        pairs = [pair for pair in found if pair]
+        if old and new and len(pairs) > 1:
+            ratio = estimate([pair.summed if mean else pair.typical for pair in pairs])
+            changes.append(Change(path, new / math.exp(ratio.centre), new, ratio.ratio_interval()))
+        else:
+            changes.append(Change(path, old, new))
+    return tuple(changes)
+
+
+def _profile(measured: MeasuredBenchmark) -> Profile:
+    call = measured.own
+    sample = call.new_samples[-1]
+    tree = sample.tree
+    has_detail = tree and (tree[0].children or tree[0].counters)
+    if call.signature.key != WHOLE_TEST and not has_detail:
+        tree = (timings_of(call).stats(call.call.name),)
+    if node := paths_of(tree).get(measured.path):
+        tree = (node,)
+    guids = {node.guid for _, node in walk(tree)}
+    return Profile(tree, tuple(item for item in sample.profile.details if item.guid in guids))

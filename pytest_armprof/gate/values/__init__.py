@@ -1,0 +1,1 @@
+"""The frozen values that measuring produces and that the gate decides on."""

@@ -1,0 +1,141 @@
+"""What one round found out about one test. These are facts; gate/history.py interprets them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from pytest_armprof.gate.checks import Pair
+from pytest_armprof.gate.values.calibration import Calibration
+from pytest_armprof.gate.values.changes import Usage
+from pytest_armprof.gate.values.samples import Sample, pair_of
+from pytest_armprof.gate.values.tests import CollectedTest, Test, TestFiles
+from pytest_armprof.model import Signature
+from pytest_armprof.profiling.subjects import WHOLE
+
+# What a test shares its workers with: any other tests, only those of its file, or none.
+Sharing = Literal["any", "file", "none"]
+
+
+@dataclass(frozen=True)
+class ReachedCall:
+    """A call that a test has reached. A test that is repeated whole counts as one call."""
+
+    signature: Signature
+    # Its name in the test's own results.
+    name: str
+    first_call: float
+    has_parts: bool
+    # The instruments that this machine lacks, each with the reason.
+    unavailable: dict[str, str] = field(default_factory=dict)
+    repeats_first_call: bool = False
+    # The top-level scopes and kernels of a test that is gated by those, and not as a whole.
+    scopes: tuple[str, ...] = ()
+    # How many modules the first call imported.
+    imports: int = 0
+    # For a call that may not be repeated freely: its rounds, and the calls in each round.
+    rounds: int = 0
+    calls: int = 1
+    is_command: bool = False
+    # For one of the sizes of profiler.growth: the name that its sizes share, and this size.
+    family: str = ""
+    size: float = 0
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The project's code that a test ran. Each entry is a file and a name in it."""
+
+    # The functions that ran inside a timed call or scope.
+    timed: tuple[tuple[str, ...], ...] = ()
+    # Every function that ran, and every global name that those use.
+    names: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Finished:
+    """How a test ended in a worker."""
+
+    outcome: Literal["passed", "failed", "skipped"] = "passed"
+    reason: str = ""
+    # The modules and libraries that were loaded during it.
+    files: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    left_busy_threads: bool = False
+    started_children: bool = False
+    # By their keys, the calls that returned something lazy, and those answered from a cache.
+    lazy: dict[str, str] = field(default_factory=dict)
+    cached: tuple[str, ...] = ()
+    # Empty unless the worker was traced.
+    trace: Trace = field(default_factory=Trace)
+
+
+@dataclass(frozen=True)
+class SideRun:
+    """One side's run of a test."""
+
+    # The test as that side collected it.
+    collected: CollectedTest | None = None
+    # Whether it was not collected although its file was.
+    is_absent: bool = False
+    calls: tuple[Signature, ...] = ()
+    # The name of each call or top-level scope.
+    names: tuple[str, ...] = ()
+    finished: Finished = field(default_factory=Finished)
+    # Set if the worker died or hung, or if the test ended while a call was being repeated.
+    error: str = ""
+    # Whether that would happen to the ordinary run of the test too.
+    is_fatal: bool = False
+
+    def ended_early(self, expected_calls: int) -> bool:
+        """A failure after the last measured call is left for the ordinary run to report."""
+        return self.finished.outcome != "passed" and len(self.calls) < max(expected_calls, 1)
+
+
+@dataclass(frozen=True)
+class CallSample:
+    """One round's sample of one call, with the old side's if that made the call too."""
+
+    call: ReachedCall
+    calibration: Calibration
+    new: Sample
+    old_call: ReachedCall | None = None
+    old: Sample | None = None
+
+    @cached_property
+    def pair(self) -> Pair | None:
+        return pair_of(self.old, self.new, WHOLE) if self.old else None
+
+
+@dataclass(frozen=True, eq=False)
+class RoundResult:
+    test: Test
+    # None if the new test ran alone, outside any pairing.
+    test_files: TestFiles | None = None
+    new: SideRun = field(default_factory=SideRun)
+    old: SideRun | None = None
+    samples: tuple[CallSample, ...] = ()
+    # The calls of earlier rounds that this round was asked to measure again.
+    wanted: frozenset[Signature] = frozenset()
+    # The old side's calls that match none of the new side's, and the other way round.
+    removed_calls: tuple[Signature, ...] = ()
+    added_calls: tuple[Signature, ...] = ()
+    is_matched_by_order: bool = False
+    # Why the sides were not alive together, if they were not.
+    one_at_a_time: str = ""
+    # What the test was seen to use. ``maybe_used`` adds what other tests had loaded or opened in
+    # the same workers, since this test could have had that from a cache.
+    used: Usage = frozenset()
+    maybe_used: Usage = frozenset()
+    sharing: Sharing = "none"
+    # The ignored folders that are too large to copy, and so are empty in the sides.
+    empty_folders: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+
+    @property
+    def failure(self) -> str:
+        """Why it has no samples, if either side failed before it could give any."""
+        old_error = self.old.error if self.old else ""
+        return "" if self.samples else self.new.error or old_error or self.new.finished.reason

@@ -1,0 +1,259 @@
+"""What one process measured for one call or test, and the series that can be read from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean, median, median_low
+from typing import Any, TypeVar
+
+from pytest_armprof.estimates import ratio_of, relative_spread
+from pytest_armprof.gate import tails
+from pytest_armprof.gate.checks import Pair
+from pytest_armprof.model import FIRST_TIME, TIME, Counter, Measurement, Profile, Stats, walk
+from pytest_armprof.profiling.subjects import WHOLE, Batch
+
+Value = TypeVar("Value")
+
+_MOST_PARTS = 150
+# A batch is a spike if it takes _SPIKE times as long as its _NEARBY neighbours on each side, or
+# _BURST times as long as the typical batch. The machine alone can double a time.
+_SPIKE = 2.5
+_BURST = 5.0
+_NEARBY = 2
+_FEWEST_FOR_ERROR = 6
+
+# Counts that, like time, grow when a neighbour shares the core or its caches.
+_DRIFTING = {"cpu_time", "cycles", "cache_misses", "branch_misses"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    iterations: int = 1
+    batches: tuple[Batch, ...] = ()
+    probes: tuple[Mapping[str, float], ...] = ()
+    # Busy time over wall time. A path that is absent is taken to be all on the CPU.
+    cpu_shares: Mapping[str, float] = field(default_factory=dict)
+    profile: Profile = field(default_factory=Profile)
+    # Per iteration, by metric and path: one value for each separate pass.
+    readings: Mapping[str, Mapping[str, tuple[float, ...]]] = field(default_factory=dict)
+    counters: Mapping[str, Counter] = field(default_factory=dict)
+    # Whether BLAS or OpenMP threads were short of cores, which makes its times chaotic.
+    crowded: bool = False
+    # Whether its outermost scopes are what is gated, in place of the whole of it.
+    by_scopes: bool = False
+    # How many more calls followed the batches, in search of a rare cost, and showed none.
+    calls_watched: int = 0
+    # How many calls were timed one by one, or could have been, for its percentiles.
+    single_calls: int = 0
+    # What the profilers recorded, in a round that looks for the cause of a slowdown.
+    profiles: tuple[Any, ...] = ()
+    # Memos. Every round asks again about all earlier samples, for each of a test's scopes.
+    _measurements: dict[tuple[str, str], Measurement] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    _pairs: dict[tuple[str, str], tuple[Sample, Pair | None]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+
+    def with_first_call(self, time: float) -> Sample:
+        return replace(self, readings={**self.readings, FIRST_TIME: {WHOLE: (time,)}})
+
+    def with_readings_of(self, other: Sample) -> Sample:
+        counters = {**self.counters, **other.counters}
+        readings = {**self.readings, **other.readings}
+        calls = self.single_calls or other.single_calls
+        return replace(self, readings=readings, counters=counters, single_calls=calls)
+
+    @property
+    def consecutive_calls(self) -> int:
+        return len(self.batches) * self.iterations + self.calls_watched
+
+    def spikes(self, path: str) -> float:
+        """The share of the time that is spent in batches far longer than the typical one."""
+        series = self.series(path, less_queueing=True)
+        typical = median(series)
+
+        def stands_out(index: int, time: float) -> bool:
+            nearby = series[max(index - _NEARBY, 0) : index + _NEARBY + 1]
+            return time > min(_SPIKE * max(typical, median_low(nearby)), _BURST * typical)
+
+        return sum(t - typical for n, t in enumerate(series) if stands_out(n, t)) / sum(series)
+
+    def with_children_as_cpu_time(self) -> Sample:
+        """Count time spent waiting for a child process, or queued behind it, as work."""
+        batches = tuple(replace(batch, queued=0) for batch in self.batches)
+        return replace(self, batches=batches, cpu_shares={})
+
+    def joined(self, name: str, paths: Sequence[str]) -> Sample:
+        """This sample with those scopes merged into one scope of that name."""
+        if [*paths] == [name]:
+            return self
+
+        def moved(by_path: Mapping[str, Value], total: Value | None) -> dict[str, Value]:
+            under = {
+                name + path[len(top) :] if len(paths) == 1 else f"{name}/{path}": value
+                for top in paths
+                for path, value in by_path.items()
+                if f"{path}/".startswith(f"{top}/")
+            }
+            return under if total is None else {name: total} | under
+
+        def batch_of(batch: Batch) -> Batch:
+            times = [batch.times[path] for path in paths if path in batch.times]
+            return replace(batch, times=moved(batch.times, sum(times) if times else None))
+
+        def passes_of(by_path: Mapping[str, tuple[float, ...]]) -> dict[str, tuple[float, ...]]:
+            together = zip(*(by_path[path] for path in paths if path in by_path), strict=False)
+            return moved(by_path, tuple(map(sum, together)) or None)
+
+        weights = {path: self.value(path) for path in paths}
+        busy = sum(weight * self.cpu_shares.get(path, 1.0) for path, weight in weights.items())
+        return replace(
+            self,
+            batches=tuple(map(batch_of, self.batches)),
+            cpu_shares=moved(self.cpu_shares, busy / (sum(weights.values()) or 1)),
+            readings={metric: passes_of(by_path) for metric, by_path in self.readings.items()},
+        )
+
+    @cached_property
+    def outermost(self) -> list[str]:
+        """What is always gated: the whole, or the top-level scopes, or else the kernels."""
+        if not self.by_scopes:
+            return [WHOLE]
+        nodes = [node for node in self.profile.tree if node.count]
+        scopes = [node.name for node in nodes if node.kind == "scope" and node.name in self.timed]
+        return scopes or [node.name for node in nodes if node.kind == "kernel"]
+
+    @cached_property
+    def timed(self) -> dict[str, None]:
+        """The paths that batches record. An adapter's operators are only in passes."""
+        return dict.fromkeys(path for batch in self.batches for path in batch.times)
+
+    def paths(self, metric: str = TIME) -> list[str]:
+        return [*{**(self.timed if metric == TIME else {}), **self.readings.get(metric, {})}]
+
+    def has(self, path: str, metric: str = TIME) -> bool:
+        return (metric == TIME and path in self.timed) or path in self.readings.get(metric, {})
+
+    def is_only_in_passes(self, path: str, metric: str) -> bool:
+        return metric == TIME and path not in self.timed
+
+    def series(self, path: str, metric: str = TIME, *, less_queueing: bool = False) -> list[float]:
+        """A value for each batch, or else for each pass; empty if there was none."""
+        if metric != TIME or path not in self.timed:
+            return list(self.readings.get(metric, {}).get(path, ()))
+        share = min(self.cpu_shares.get(path, 1.0), 1.0) if less_queueing else 0.0
+        return [
+            max(batch.times.get(path, 0), 1e-3)
+            * max(1 - share * batch.queued / max(batch.elapsed, 1), 0.05)
+            for batch in self.batches
+        ]
+
+    def value(self, path: str, metric: str = TIME, *, mean: bool = False) -> float:
+        series = self.series(path, metric, less_queueing=True)
+        if not series:
+            return 0.0
+        if self.is_only_in_passes(path, metric) and not mean:
+            # On a loaded machine most of so few passes can be interrupted at the same place.
+            return min(series)
+        # A scope that most batches never enter has no useful median.
+        return fmean(series) if mean or median(series) < 0.01 else median(series)
+
+    def parts(self, under: str, metric: str = TIME, *, mean: bool = False) -> dict[str, float]:
+        prefix = f"{under}/" if under else ""
+        parts = {
+            path.removeprefix(prefix): self.value(path, metric, mean=mean)
+            for path in self.paths(metric)
+            if path.startswith(prefix) and path != under
+        }
+        heaviest = set(sorted(parts, key=lambda path: -parts[path])[:_MOST_PARTS])
+        return {path: value for path, value in parts.items() if path in heaviest}
+
+    def measurement(self, path: str, metric: str) -> Measurement:
+        """Its id and parts are left empty, since the checks do not read them."""
+        if (path, metric) not in self._measurements:
+            self._measurements[path, metric] = self._measure(path, metric)
+        return self._measurements[path, metric]
+
+    def paired_with(self, old: Sample, path: str, metric: str) -> Pair | None:
+        known = self._pairs.get((path, metric))
+        if not known or known[0] is not old:
+            known = self._pairs[path, metric] = old, pair_of(old, self, path, metric)
+        return known[1]
+
+    def _measure(self, path: str, metric: str) -> Measurement:
+        value = self.value(path, metric)
+        is_time = metric == TIME or tails.is_tail(metric)
+        share = self.cpu_shares.get(path, 1.0) if is_time else float(metric in _DRIFTING)
+        return Measurement(
+            id="",
+            value=value,
+            samples=(value,),
+            metric=metric,
+            unit="ns" if is_time or metric == FIRST_TIME else self.counters[metric].unit,
+            cpu_share=min(share, 1.0),
+            parallelism=self._parallelism if metric == TIME else 1.0,
+            spread=relative_spread(self.series(path, metric, less_queueing=True)),
+            probes={name: median(p[name] for p in self.probes) for name in self.probes[0]},
+        )
+
+    @cached_property
+    def _parallelism(self) -> float:
+        running = sum(batch.elapsed - batch.queued for batch in self.batches)
+        return max(sum(batch.cpu for batch in self.batches) / max(running, 1), 1.0)
+
+    @cached_property
+    def tree(self) -> tuple[Stats, ...]:
+        """The profile's tree, with the readings of every instrument's pass on it."""
+        calls = max((node.count for node in self.profile.tree if node.kind == "call"), default=1)
+
+        def with_counters(node: Stats, path: str) -> Stats:
+            counters = {
+                metric: replace(counter, value=median(values) * (1 if counter.peak else calls))
+                for metric, counter in self.counters.items()
+                if metric != TIME and (values := self.readings[metric].get(path))
+            }
+            prefix = f"{path}/" if path else ""
+            children = tuple(with_counters(child, prefix + child.name) for child in node.children)
+            return replace(node, counters=node.counters | counters, children=children)
+
+        tree = self.profile.tree
+        return tuple(with_counters(n, WHOLE if n.kind == "call" else n.name) for n in tree)
+
+
+def paths_of(tree: tuple[Stats, ...]) -> dict[str, Stats]:
+    """Nodes by the paths that batches use, in which a measured call has no name."""
+    if len(tree) == 1 and tree[0].kind == "call":
+        return {WHOLE: tree[0], **dict(walk(tree[0].children))}
+    return dict(walk(tree))
+
+
+def log_ratios(old: Iterable[float], new: Iterable[float]) -> list[float]:
+    return [math.log(ratio_of(before, after)) for before, after in zip(old, new, strict=False)]
+
+
+def pair_of(
+    old: Sample, new: Sample, path: str, metric: str = TIME, old_path: str | None = None
+) -> Pair | None:
+    old_path = path if old_path is None else old_path
+    before, after = old.series(old_path, metric), new.series(path, metric)
+    if not before or not after:
+        return None
+    if new.is_only_in_passes(path, metric):
+        before, after = [old.value(old_path)], [new.value(path)]
+    sums = old.value(old_path, metric, mean=True), new.value(path, metric, mean=True)
+    error = None
+    if metric == TIME and path in new.timed and len(before) == len(after) >= _FEWEST_FOR_ERROR:
+        error = sum_error(
+            old.series(old_path, less_queueing=True), new.series(path, less_queueing=True)
+        )
+    return Pair(median(log_ratios(before, after)), math.log(ratio_of(*sums)), error)
+
+
+def sum_error(before: Sequence[float], after: Sequence[float]) -> float:
+    """The relative standard error of the ratio of the summed times."""
+    old_sum, new_sum = sum(before), sum(after)
+    return math.hypot(*(b / new_sum - a / old_sum for a, b in zip(before, after, strict=True)))

@@ -1,0 +1,131 @@
+"""A performance test: as pytest collected it, and with all that is decided before measuring."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pytest_armprof.gate.budget import Limit
+from pytest_armprof.gate.paired import Paired
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.values.changes import Changes
+from pytest_armprof.gate.values.settings import Settings
+from pytest_armprof.model import TIME, Baseline, TestName
+
+# Whose test files the two sides run: the new ones on both, the old ones on both, or each its own.
+TestFiles = Literal["new", "old", "own"]
+
+
+@dataclass(frozen=True)
+class CollectedTest:
+    """A performance test as pytest collected it, with what its marker asks for."""
+
+    id: str
+    file: str | None
+    threshold: float | None = None
+    budget: tuple[Limit, ...] = ()
+    gate: tuple[str, ...] = ()
+    instruments: tuple[str, ...] = ()
+    gate_on: dict[str, float | None] = field(default_factory=dict)
+    in_process: bool = False
+    exclusive: bool = False
+    skipped: bool = False
+    # Digests: of its own source, of it with its fixtures and helpers, of its parameters' values,
+    # and of the plain data among those.
+    body: str | None = None
+    test_code: str | None = None
+    values: str | None = None
+    inputs: str | None = None
+    # The dotted name of its function, and the name in its module or class that pytest found.
+    function: str = ""
+    attribute: str = ""
+
+    @property
+    def name(self) -> TestName:
+        return TestName(self.id, self.body, self.values)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How a test is run beside the old code."""
+
+    changes: Changes
+    # The choices to try, in order. The first that runs is used.
+    test_files: tuple[TestFiles, ...] = ("new",)
+    # The test as the old code has it. None if the change added it.
+    old_test: CollectedTest | None = None
+    # The calls or scopes that the old test measures, if it was edited.
+    old_names: tuple[str, ...] = ()
+    # The edited functions of test files that ran inside the timed call.
+    edited_helpers: tuple[str, ...] = ()
+    # False when the old code may differ from what the baseline measured.
+    is_baseline_code: bool = True
+    notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    __test__ = False
+
+    collected: CollectedTest
+    settings: Settings
+    pairing: Pairing | None = None
+    # Why it is not paired, if pairing was asked for.
+    not_paired: Problem | None = None
+    # Why it cannot be measured at all.
+    not_measured: Problem | None = None
+    paired_check: type[Paired] = Paired
+    # The user named the old code, so a baseline of other code cannot replace that comparison.
+    is_old_code_named: bool = False
+    # The baseline that it is held to, and why the times in that do not apply.
+    baseline: Baseline | None = None
+    baseline_problem: Problem | None = None
+    # Whether it differs from the test that the baseline recorded.
+    is_edited_since_baseline: bool = False
+    # The files that the baseline has digests of and that differ now: ignored files, and test data.
+    changed_ignored_files: frozenset[str] = frozenset()
+    changed_test_data: frozenset[str] = frozenset()
+    # A baseline that it is not held to, but whose values are shown beside the new ones.
+    replaces: Baseline | None = None
+    # False if all of the timed code is in test files.
+    times_project: bool = True
+    # How many rounds it gets, if there is time, even when the checks have already decided.
+    min_rounds: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.collected.id
+
+    @property
+    def is_edited(self) -> bool:
+        """Whether the old code has this test in another form."""
+        old = self.pairing.old_test if self.pairing else None
+        return old is not None and old.test_code != self.collected.test_code
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The threshold of each metric that is gated."""
+        usual = self.collected.threshold or self.settings.threshold
+        chosen = {TIME: None} | self.settings.gate_on | self.collected.gate_on
+        return {metric: threshold or usual for metric, threshold in chosen.items()}
+
+    @property
+    def checked_metrics(self) -> list[str]:
+        """The metrics that are gated or have a budget."""
+        budgeted = [limit.metric or TIME for limit in self.collected.budget]
+        return list(dict.fromkeys([*self.thresholds, *budgeted]))
+
+    @property
+    def instruments(self) -> list[str]:
+        """Everything that is read in a pass of its own, which includes percentiles."""
+        asked = (*self.settings.instruments, *self.collected.instruments, *self.checked_metrics)
+        return [name for name in dict.fromkeys(asked) if name != TIME]
+
+    def on_old_side(self, test_files: TestFiles) -> CollectedTest:
+        if test_files != "new" and self.pairing and self.pairing.old_test:
+            return self.pairing.old_test
+        return self.collected
+
+    def on_new_side(self, test_files: TestFiles | None) -> CollectedTest:
+        return self.on_old_side("old") if test_files == "old" else self.collected

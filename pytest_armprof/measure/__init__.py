@@ -1,0 +1,1 @@
+"""Planning each test, and measuring it in rounds of fresh workers."""

@@ -1,0 +1,227 @@
+"""Timing one call in batches. With two sides, their batches alternate."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from pytest_armprof.estimates import median_error
+from pytest_armprof.gate.values.calibration import LONGEST_WATCHED, SLOW, Calibration
+from pytest_armprof.gate.values.rounds import ReachedCall
+from pytest_armprof.gate.values.samples import Sample, log_ratios, sum_error
+from pytest_armprof.gate.values.tests import Test
+from pytest_armprof.measure import passes
+from pytest_armprof.model import TIME, WHOLE_TEST
+from pytest_armprof.profiling.calls import calibrate
+from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.worker.timer import Timer
+
+# The shorter the batches, the less the machine changes between the two sides' batches.
+_BATCH_TIME = 4e5
+# A batch shorter than the interpreter's switch interval would end before a busy thread got to run.
+_BATCH_TIME_BESIDE_BUSY_THREADS = 25e6
+_MOST_BATCHES = 120
+# Batches are added until each standard error is under this share of the threshold: the median's,
+# the sum's, and the sum's for an uneven call.
+_WANTED_MEDIAN_ERROR = 0.4
+_WANTED_SUM_ERROR = 0.8
+_WANTED_UNEVEN_SUM_ERROR = 0.5
+# In one round, one side may spend this share of the time limit on single calls.
+_SHARE_FOR_SINGLE_CALLS = 1 / 6
+# Of a test's scopes, only this many of the largest are worth more batches.
+_MOST_SCOPES = 20
+
+
+def first_calibration(test: Test, call: ReachedCall) -> Calibration:
+    settings = test.settings
+    read_elsewhere = {*call.unavailable, *settings.simulated}
+    return Calibration(
+        threshold=test.thresholds[TIME],
+        first_call=call.first_call,
+        has_parts=call.has_parts,
+        by_scopes=bool(call.scopes),
+        is_whole_test=call.signature.key == WHOLE_TEST,
+        instruments=tuple(name for name in test.instruments if name not in read_elsewhere),
+        rounds=call.rounds,
+        tail_time=settings.max_time * 1e9 * _SHARE_FOR_SINGLE_CALLS,
+        timeline=settings.timeline,
+        threads_are_pinned=settings.threads is not None,
+    )
+
+
+class Batches:
+    """In ``timers``, and in every list of samples, the old side is first and the new side last."""
+
+    def __init__(
+        self, timers: Sequence[Timer], calibration: Calibration, rng: random.Random
+    ) -> None:
+        self.timers = timers
+        #: It is replaced as more becomes known.
+        self.calibration = calibration
+        self._rng = rng
+        # The core that the last batch ended on, where the next one starts.
+        self._core: int | None = None
+
+    def sample(self, earlier: Sample | None) -> list[Sample]:
+        """One sample for each side. ``earlier`` spares a slow call its extra passes."""
+        if self.calibration.rounds:
+            return self._sample_counted_call()
+        is_presumed = self._warm_up()
+        # Probes are for the stored check. Where that is the only check, it gets two.
+        probes = [self.timers[0].probe()] if len(self.timers) == 1 else []
+        samples = self._timed_batches()
+        if samples is None:
+            self.calibration = replace(self.calibration, one_thread=True, iterations=0)
+            return self.sample(earlier)
+        if is_presumed:
+            # The first call may have imported or compiled something that the rest find ready.
+            took = _longest_mean_batch(samples)
+            iterations = 1 if took > SLOW else 0
+            self.calibration = replace(self.calibration, batch_time=took, iterations=iterations)
+            if not self.calibration.is_slow:
+                return self.sample(earlier)
+        samples[-1] = replace(samples[-1], probes=(*probes, self.timers[-1].probe()))
+        samples = passes.with_instruments(self.timers, self.calibration, samples, earlier)
+        samples = passes.with_percentiles(self.timers, self.calibration, samples, self._core)
+        if len(samples) == 2 and self.calibration.is_first:
+            return self._watch_for_rare_costs(*samples)
+        if self.calibration.is_uneven:
+            self.calibration = replace(self.calibration, is_uneven=self._has_spikes(samples[-1]))
+        return samples
+
+    def _sample_counted_call(self) -> list[Sample]:
+        """The test asks for a number of rounds. All are samples, so none is left for passes."""
+        for timer in self.timers:
+            timer.settle(one_thread=False)
+        iterations = max(self.calibration.rounds // _MOST_BATCHES, 1)
+        rows = self._run_in_random_order(self.calibration.rounds // iterations, iterations)
+        samples = [
+            passes.with_cpu_share_of_batches(Sample(iterations, batches))
+            for batches in zip(*rows, strict=True)
+        ]
+        took = _longest_mean_batch(samples)
+        self.calibration = replace(self.calibration, iterations=iterations, batch_time=took)
+        samples[-1] = replace(samples[-1], probes=(self.timers[-1].probe(),))
+        return samples
+
+    def _run_each_side(self, iterations: int, *, new_first: bool = False) -> list[Batch]:
+        batches = []
+        for timer in reversed(self.timers) if new_first else self.timers:
+            batches.append(timer.batch(iterations, self._core))
+            self._core = batches[-1].core
+        return batches[::-1] if new_first else batches
+
+    def _run_in_random_order(self, count: int, iterations: int) -> list[list[Batch]]:
+        """Each side goes first equally often, in an order that no periodic noise can follow."""
+        order = self._rng.sample([False, True] * ((count + 1) // 2), count)
+        return [self._run_each_side(iterations, new_first=new_first) for new_first in order]
+
+    def _warm_up(self) -> bool:
+        """Returns True if the first call was too slow to repeat, so its time is only presumed."""
+        are_busy = [timer.settle(self.calibration.one_thread) for timer in self.timers]
+        if any(are_busy) and not self.calibration.beside_busy_threads:
+            self.calibration = replace(self.calibration, beside_busy_threads=True, iterations=0)
+        calibration = self.calibration
+        if calibration.iterations:
+            if not calibration.is_slow:
+                self._run_each_side(calibration.iterations)
+            if calibration.batch_time < LONGEST_WATCHED:
+                self._run_each_side(calibration.iterations, new_first=True)
+            return False
+        expected = calibration.batch_time or calibration.first_call
+        if expected > 5 * SLOW:
+            self.calibration = replace(calibration, iterations=1, batch_time=expected)
+            return True
+        self._run_each_side(1)
+        target = _BATCH_TIME_BESIDE_BUSY_THREADS if calibration.beside_busy_threads else _BATCH_TIME
+        iterations, took = calibrate(self._time_of_batch, target)
+        self.calibration = replace(calibration, iterations=iterations, batch_time=took)
+        return False
+
+    def _time_of_batch(self, iterations: int) -> float:
+        times = [batch.elapsed - batch.queued for batch in self._run_each_side(iterations)]
+        # Busy threads may have stretched one side's time. The other shows that of the calls.
+        if self.calibration.beside_busy_threads and max(times) < SLOW:
+            return min(times)
+        return max(times)
+
+    def _timed_batches(self) -> list[Sample] | None:
+        """None if they were abandoned, because native threads were short of cores."""
+        calibration, count = self.calibration, self.calibration.batches
+        are_threads_fixed = calibration.one_thread or calibration.threads_are_pinned
+        before = [timer.thread_times() for timer in self.timers]
+        rows: list[list[Batch]] = []
+        while True:
+            rows += self._run_in_random_order(count, calibration.iterations)
+            samples, longest = [], 0.0
+            for timer, start, batches in zip(
+                self.timers, before, zip(*rows, strict=True), strict=True
+            ):
+                elapsed = sum(batch.elapsed for batch in batches)
+                longest = max(longest, elapsed)
+                sample = Sample(calibration.iterations, batches, by_scopes=calibration.by_scopes)
+                is_crowded = timer.thread_times().crowded_since(start, elapsed)
+                samples.append(replace(sample, crowded=is_crowded))
+            if len(samples) == 1:
+                return samples
+            # Both must be crowded, or new code that starts too many threads would be excused.
+            if not are_threads_fixed and all(sample.crowded for sample in samples):
+                return None
+            is_out_of_time = longest > calibration.most_time - calibration.batch_time
+            if is_out_of_time or len(rows) >= _MOST_BATCHES or self._is_precise(*samples):
+                return samples
+            count = min(count, max(len(rows) // 4 * 2, 4))
+
+    def _watch_for_rare_costs(self, old: Sample, new: Sample) -> list[Sample]:
+        """Give the new side a long run. Only if some calls stand out does the old side get one."""
+        calibration, (old_timer, new_timer) = self.calibration, self.timers
+        watched: list[Batch] = []
+        batches = new.batches
+        # An interruption looks like a rare cost, but seldom twice in a row.
+        for _ in range(2):
+            missing = max(calibration.long_run - len(batches), 0)
+            more = new_timer.long_run(missing, calibration.iterations)
+            watched += more
+            run = replace(new, batches=(*batches, *more))
+            if not (calibration.long_run and self._has_spikes(run)):
+                return [old, replace(new, calls_watched=len(watched) * calibration.iterations)]
+            batches = ()
+        # A call may get slower with each repeat, so the old side makes as many.
+        old_timer.long_run(len(watched), calibration.iterations)
+        self.calibration = replace(calibration, is_uneven=True)
+        again = self._timed_batches()
+        if again is None:
+            return [old, new]
+        self.calibration = replace(calibration, is_uneven=self._has_spikes(again[1]))
+        return [replace(old, batches=again[0].batches), replace(new, batches=again[1].batches)]
+
+    def _has_spikes(self, sample: Sample) -> bool:
+        limit = self.calibration.threshold / 2
+        return any(sample.spikes(path) > limit for path in self._largest_paths(sample))
+
+    def _largest_paths(self, sample: Sample) -> list[str]:
+        if not self.calibration.by_scopes:
+            return [WHOLE]
+        outermost = (path for path in sample.timed if path and "/" not in path)
+        return sorted(outermost, key=sample.value)[-_MOST_SCOPES:]
+
+    def _is_precise(self, old: Sample, new: Sample) -> bool:
+        calibration = self.calibration
+        median_limit = _WANTED_MEDIAN_ERROR * calibration.threshold
+        if calibration.is_suspect:
+            median_limit /= 2
+        sum_share = _WANTED_UNEVEN_SUM_ERROR if calibration.is_uneven else _WANTED_SUM_ERROR
+        for path in self._largest_paths(new):
+            if ratios := log_ratios(old.series(path), new.series(path)):
+                before, after = (side.series(path, less_queueing=True) for side in (old, new))
+                if median_error(ratios) >= median_limit:
+                    return False
+                if sum_error(before, after) >= sum_share * calibration.threshold:
+                    return False
+        return True
+
+
+def _longest_mean_batch(samples: Sequence[Sample]) -> float:
+    return max(fmean(batch.elapsed for batch in sample.batches) for sample in samples)

@@ -1,0 +1,118 @@
+"""Running a command that measures on a board, in each side's own copy. The new side runs last."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate import problems, usage
+from pytest_armprof.gate.boards import BoardComparison
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.values.changes import Usage, names_of
+from pytest_armprof.measure.session import Session
+from pytest_armprof.processes.commands import CommandError, Output, Tool, run_tool
+from pytest_armprof.redaction import redacted
+from pytest_armprof.sides.old_code import OldCode
+from pytest_armprof.sides.side import Side, Sides
+from pytest_armprof.units import listed
+
+
+@dataclass(frozen=True)
+class Printed:
+    """What a command printed on the new side, and on the old side if it ran there."""
+
+    new: Output
+    old: Output | None = None
+    comparison: BoardComparison = field(default_factory=BoardComparison)
+
+
+def run_on_board(session: Session, named: OldCode | None, tool: Tool) -> Printed:
+    """A board's baseline names no code, so only code that the user named is run beside it."""
+    pair = session.factory.pair(named.checkout, {}) if named else None
+    if isinstance(pair, Sides):
+        return _run_both(session, pair, tool)
+    alone = session.factory.alone()
+    if isinstance(alone, Problem):
+        # The working tree's build may be stale, so the board is not flashed with it.
+        raise ArmprofError(f"{alone.reason}; {alone.remedy}")
+    output, _ = _run_new(session, alone, tool)
+    return _only_new(output, pair.as_missed() if pair else None)
+
+
+def explained(tool: Tool, error: CommandError) -> str:
+    first, newline, rest = str(error).partition("\n")
+    if first.startswith("was still running"):
+        first += "; raise timeout= to allow more"
+    return f"{_command_line(tool)} {first}{newline}{rest}"
+
+
+def _run_both(session: Session, sides: Sides, tool: Tool) -> Printed:
+    assert sides.old
+    assert sides.changes
+    changes = sides.changes
+    sides.use_test_files("new")
+    try:
+        old, old_usage = _run(session, sides, sides.old, tool)
+    except CommandError as error:
+        new, _ = _run_new(session, sides, tool)
+        return _only_new(new, problems.old_command_fails(str(error)))
+    if not _uses_own_file(session, sides, old_usage, tool):
+        # It measured whatever is on the board. A second run would measure the same, and agree.
+        return _only_new(old, problems.command_uses_no_project_file(_command_line(tool)))
+    new, new_usage = _run_new(session, sides, tool)
+    used = old_usage | new_usage
+    changed = usage.changed_among(used, changes)
+    caveats = list(usage.caveats_of(used, changes))
+    if changes.build_inputs and not changed:
+        inputs = listed(changes.build_inputs)
+        caveats.append(f"{inputs} changed, but the command used nothing that differs.")
+    comparison = BoardComparison(
+        against=changes.label,
+        problem=next(usage.problems_of(used, changes), None),
+        changed=tuple(changed),
+        shared=tuple(names_of(used, "ignored")),
+        caveats=tuple(caveats),
+    )
+    return Printed(new, old, comparison)
+
+
+def _only_new(output: Output, problem: Problem | None) -> Printed:
+    return Printed(output, comparison=BoardComparison(problem=problem))
+
+
+def _run_new(session: Session, sides: Sides, tool: Tool) -> tuple[Output, Usage]:
+    try:
+        return _run(session, sides, sides.new, tool)
+    except CommandError as error:
+        raise ArmprofError(explained(tool, error)) from None
+
+
+def _run(session: Session, sides: Sides, side: Side, tool: Tool) -> tuple[Output, Usage]:
+    recorder, paths = session.recorder_of(sides), side.paths
+    words, outputs = tuple(map(paths.text, tool.words)), tuple(map(paths.text, tool.outputs))
+    recorder.start()
+    # The present variables are used, since the test may have set some for the command.
+    output = run_tool(
+        session.scratch,
+        replace(tool, words=words, outputs=outputs),
+        paths.folder(Path.cwd()),
+        side.variables(os.environ),
+    )
+    return output, recorder.opened()
+
+
+def _uses_own_file(session: Session, sides: Sides, used: Usage, tool: Tool) -> bool:
+    assert sides.old
+    own = sides.old.checkout.files | sides.old.own_extras
+    if session.recorder_of(sides).sees_opened_files:
+        return not own.isdisjoint(names_of(used, "file"))
+    # Where opened files cannot be seen, the command must name one.
+    words = (word for word in tool.words if os.path.isfile(word))
+    return not own.isdisjoint(map(session.project.relative, words))
+
+
+def _command_line(tool: Tool) -> str:
+    return redacted(shlex.join(tool.words))

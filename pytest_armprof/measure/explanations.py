@@ -1,0 +1,180 @@
+"""Running each regressed benchmark once more under profilers, to find the cause."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import median
+
+from packaging.utils import canonicalize_name
+
+from pytest_armprof.explain import attribution
+from pytest_armprof.explain.edits import Edits
+from pytest_armprof.explain.findings import Findings
+from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.gate.benchmarks import MeasuredBenchmark
+from pytest_armprof.gate.checking import checks_of
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.judge import TestResult
+from pytest_armprof.gate.stopping import Request
+from pytest_armprof.gate.usage import pins_among
+from pytest_armprof.gate.values.calibration import SLOW
+from pytest_armprof.gate.values.changes import names_of
+from pytest_armprof.gate.values.rounds import RoundResult
+from pytest_armprof.gate.values.samples import Sample, pair_of
+from pytest_armprof.measure.batches import Batches
+from pytest_armprof.measure.progress import Forecast
+from pytest_armprof.measure.round import Runner
+from pytest_armprof.model import TIME, Benchmark
+from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.sides.side import Sides
+from pytest_armprof.worker.process_state import distributions
+from pytest_armprof.worker.protocol import LaunchOptions
+
+# The first profiler's time is split into this many passes, in which the sides alternate.
+_PASSES = 4
+
+
+def explain(
+    histories: Sequence[TestHistory], results: Mapping[str, TestResult], runner: Runner
+) -> dict[str, TestResult]:
+    """The results, with a cause for each regression that has one. No verdict changes."""
+    explained = dict(results)
+    regressed = {}
+    for history in histories:
+        if found := _regressed(history, results[history.test.id]):
+            calls = tuple({measured.paired: None for measured in found if measured.paired})
+            regressed[Request(history, history.paired, calls, with_old_side=True)] = found
+
+    def profile(request: Request, batches: Batches, earlier: Sample | None) -> list[Sample]:
+        ratio = min(benchmark.ratio or 1 for benchmark in regressed[request].values())
+        return _profile(
+            batches, ratio, _what_differs(request.history, runner.sides_of[request.test])
+        )
+
+    forecast = Forecast(runner.progress, "finding the cause", dict.fromkeys(regressed, 1))
+    options = LaunchOptions(samples_children=True)
+    rounds = runner.run(list(regressed), options, forecast, profile)
+    for request, result in rounds:
+        differences = _what_differs(request.history, runner.sides_of[request.test])
+        updated = {
+            benchmark.id: _with_cause(benchmark, measured, request, result, differences)
+            for measured, benchmark in regressed[request].items()
+        }
+        before = results[request.test.id]
+        benchmarks = tuple(updated.get(benchmark.id, benchmark) for benchmark in before.benchmarks)
+        explained[request.test.id] = replace(before, benchmarks=benchmarks)
+    return explained
+
+
+def _regressed(history: TestHistory, result: TestResult) -> dict[MeasuredBenchmark, Benchmark]:
+    measured = {benchmark.id: benchmark for benchmark in checks_of(history).benchmarks.all}
+    return {
+        measured[b.id]: b
+        for b in result.benchmarks
+        if b.verdict == "regressed" and b.method == "paired" and b.metric == TIME
+    }
+
+
+def _profile(batches: Batches, ratio: float, differences: Findings) -> list[Sample]:
+    """Take a short look first, and the rest only if that does not show the cause."""
+    may_be_native = bool(differences.packages or differences.inputs)
+    times = attribution.lenses_for(ratio, native=may_be_native, data=bool(differences.data))
+    first, rest = attribution.first_part(times)
+    calibration = batches.calibration
+    # A counted call can be run only once, and a scope's ratio is not that of the whole call.
+    is_special = calibration.rounds or calibration.is_slow or calibration.has_parts
+    if not rest or len(batches.timers) == 1 or is_special:
+        return _run_profilers(batches, times)
+    old, new = _run_profilers(batches, first)
+    call_time = calibration.batch_time / max(calibration.iterations, 1)
+    findings = replace(differences, sightings=(old.profiles, new.profiles))
+    if attribution.is_plain(findings, call_time / ratio, call_time):
+        return [old, new]
+    both = zip((old, new), _run_profilers(batches, rest), strict=True)
+    return [Sample(profiles=early.profiles + late.profiles) for early, late in both]
+
+
+def _run_profilers(batches: Batches, times: Mapping[str, float]) -> list[Sample]:
+    """Run each profiler for about the time given, or for one batch if that is 0."""
+    calibration = batches.calibration
+    for timer in batches.timers:
+        timer.settle(calibration.one_thread)
+    batch_time = calibration.batch_time or calibration.first_call
+    call_time = batch_time / max(calibration.iterations, 1) or SLOW
+    passes: list[tuple[int, str]] = []
+    for profiler, time in times.items():
+        calls = max(round(time / call_time), calibration.iterations, 1)
+        count = min(_PASSES, calls) if time and not passes else 1
+        passes += [(calls // count, profiler)] * count
+    if 0 < calibration.rounds < sum(calls for calls, _ in passes):
+        # There are too few rounds. The first profiler gets all but one for each of the others.
+        first, *others = list(times)[: calibration.rounds]
+        passes = [(calibration.rounds - len(others), first), *((1, other) for other in others)]
+    profiles = [[timer.look(calls, [name]) for timer in batches.timers] for calls, name in passes]
+    return [Sample(profiles=sum(side, ())) for side in zip(*profiles, strict=True)]
+
+
+def _with_cause(
+    benchmark: Benchmark,
+    measured: MeasuredBenchmark,
+    request: Request,
+    result: RoundResult,
+    differences: Findings,
+) -> Benchmark:
+    if failure := result.failure:
+        note = f"It could not be profiled to find the cause: {failure}"
+        return replace(benchmark, notes=(*benchmark.notes, note))
+    old, new, call = benchmark.old, benchmark.new, measured.paired
+    find = request.series.find
+    sample = next(
+        (s for s in result.samples if find(s.call.signature, result.new.calls) is call), None
+    )
+    if not (sample and sample.old and call and old and new and old < new):
+        return benchmark
+    if measured.path != WHOLE:
+        # The profilers saw the whole call, so they need its times and not the scope's.
+        increase = new - old
+        ratios = (pair.summed for both in call.pairs if (pair := pair_of(*both, WHOLE)))
+        new = median(whole.value(WHOLE, mean=True) for _, whole in call.pairs)
+        old = min(new / math.exp(median(ratios)), new - increase)
+    findings = replace(differences, sightings=(sample.old.profiles, sample.new.profiles))
+    return attribution.explained(benchmark, findings, old, new)
+
+
+def _what_differs(history: TestHistory, sides: Sides) -> Findings:
+    """The changes that the test used, with no profiles yet."""
+    assert sides.old
+    assert sides.changes
+    usage, changes = checks_of(history).usage, sides.changes
+    files = changes.files.intersection(usage.changed)
+    if history.paired.test_files == "own":
+        files |= changes.test_files.intersection(names_of(usage.used, "file"))
+    edits = Edits(sides.old.root, sides.new.root, sorted(files))
+    old = Namer(sides.old.root, {}, edits, is_old=True)
+    new = Namer(sides.new.root, {}, edits, is_old=False)
+    inputs = [file for file in changes.build_inputs if file in files]
+    data = [file for file in usage.changed_data if file not in inputs]
+    return Findings(((), ()), (old, new), edits, _changed_packages(history), inputs, data)
+
+
+def _changed_packages(history: TestHistory) -> dict[str, str]:
+    """The packages of which the sides have different versions, by top-level module."""
+    first, pairing = history.paired.results[0], history.test.pairing
+    assert pairing
+    old = first.old.finished.environment if first.old else {}
+    versions = {
+        canonicalize_name(name): f"{old[name]} -> {version}"
+        for name, version in first.new.finished.environment.items()
+        if old.get(name, version) != version
+    }
+    for pin in pins_among(checks_of(history).usage.used, pairing.changes):
+        versions.setdefault(canonicalize_name(pin.name), f"{pin.old} -> {pin.new}")
+    if not versions:
+        return {}
+    return {
+        module: f"{name} {versions[name]}"
+        for module, (package, _) in distributions().items()
+        if (name := canonicalize_name(package)) in versions
+    }

@@ -1,0 +1,32 @@
+"""The things that measuring is done for. Each plans its own tests, and uses the same loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.judge import TestResult, judge
+from pytest_armprof.gate.values.tests import CollectedTest, Test
+from pytest_armprof.measure.loop import measure
+from pytest_armprof.measure.round import Runner
+
+
+class Job(Protocol):
+    def plan(self, tests: Sequence[CollectedTest]) -> list[Test]: ...
+
+    def finish(
+        self, histories: Sequence[TestHistory], results: Mapping[str, TestResult]
+    ) -> Mapping[str, TestResult]:
+        """Add what this job adds to the verdicts, such as causes or baselines."""
+
+    def left_over(self) -> tuple[list[str], list[str]]:
+        """The ids of the old code's tests that are gone, and of the baselines with no test."""
+
+
+def run(
+    job: Job, tests: Sequence[CollectedTest], runner: Runner, other_suspects: int = 0
+) -> Mapping[str, TestResult]:
+    histories = measure(job.plan(tests), runner, other_suspects)
+    results = judge(histories, other_suspects)
+    return job.finish(histories, results)

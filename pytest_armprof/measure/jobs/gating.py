@@ -1,0 +1,148 @@
+"""Gating the working tree: against its baselines, or against the code that the user named."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from pytest_armprof.gate import problems
+from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.judge import TestResult
+from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.values.tests import CollectedTest, Test
+from pytest_armprof.measure.explanations import explain
+from pytest_armprof.measure.observation import Observation
+from pytest_armprof.measure.planning import Planner
+from pytest_armprof.measure.session import Session
+from pytest_armprof.measure.stored_tests import baselines_by_test, find_orphans, is_gone
+from pytest_armprof.model import Baseline
+from pytest_armprof.sides.kinds import is_machine_code
+from pytest_armprof.sides.old_code import OldCode
+from pytest_armprof.sides.side import Sides
+
+_NO_BASELINE_YET = "It has no baseline yet; --armprof-update records one."
+
+
+class GatingJob:
+    """``named`` is the code of --armprof-against."""
+
+    def __init__(self, session: Session, named: OldCode | None) -> None:
+        self._session, self._named, self._planner = session, named, Planner(session)
+
+    def plan(self, tests: Sequence[CollectedTest]) -> list[Test]:
+        wanted: dict[Test, OldCode | None] = {}
+        for collected in tests:
+            test = self._with_baseline(collected)
+            old = self._old_code_for(test)
+            if isinstance(old, Problem):
+                wanted[replace(test, not_paired=old)] = None
+            else:
+                wanted[test] = old
+        planned = [self._only_if_added(test) for test in self._planner.plan(wanted)]
+        return self._with_edits_since_baseline(planned)
+
+    def finish(
+        self, histories: Sequence[TestHistory], results: Mapping[str, TestResult]
+    ) -> Mapping[str, TestResult]:
+        return explain(histories, results, self._session.runner)
+
+    def left_over(self) -> tuple[list[str], list[str]]:
+        session = self._session
+        rootdir = session.project.rootdir
+        orphans = find_orphans(session.store, session.collection, session.machine, rootdir)
+        unused = {b.test for b in orphans} - {b.test for b in self._baselines.values()}
+        gone: set[str] = set()
+        sides = session.factory.pair(self._named.checkout, {}) if self._named else None
+        if isinstance(sides, Sides):
+            old = self._planner.old_tests(sides)
+            renamed = {test.id for test in (old.matched or {}).values()}
+            gone = {*old.unmatched, *session.runner.other_old_tests} - renamed - unused
+        return sorted(t for t in gone if is_gone(t, session.collection, rootdir)), sorted(unused)
+
+    @cached_property
+    def _baselines(self) -> dict[str, Baseline]:
+        session = self._session
+        rootdir = session.project.rootdir
+        return baselines_by_test(session.store, session.collection, session.machine, rootdir)
+
+    def _with_baseline(self, collected: CollectedTest) -> Test:
+        session, baseline = self._session, self._baselines.get(collected.id)
+        test = Test(collected, session.settings, is_old_code_named=self._named is not None)
+        if baseline is None:
+            return test
+        changed = set(session.ignored.changed_since(baseline.lent))
+        if self._named:
+            # The baseline is of other code, so its builds say nothing about the named code's.
+            root = session.project.root
+            changed = {n for n in changed if not (n.endswith(".py") or is_machine_code(root / n))}
+        is_other_machine = baseline.machine.name != session.machine.name
+        return replace(
+            test,
+            baseline=baseline,
+            baseline_problem=problems.other_machine(baseline.machine.name)
+            if is_other_machine
+            else None,
+            changed_ignored_files=frozenset(changed),
+            changed_test_data=frozenset(session.ignored.changed_since(baseline.test_data)),
+        )
+
+    def _old_code_for(self, test: Test) -> OldCode | Problem | None:
+        session = self._session
+        if test.collected.in_process:
+            return problems.IN_PROCESS if self._named or test.baseline else None
+        if self._named:
+            return self._named
+        if not session.settings.pairing:
+            return problems.PAIRING_OFF if test.baseline else None
+        if test.baseline:
+            return session.finder.of_baseline(test.baseline)
+        # A benchmark that is newer than the other baselines can still be run on their code.
+        file = test.id.partition("::")[0]
+        nearest = max(
+            (baseline for baseline in session.store.baselines if baseline.code),
+            key=lambda baseline: (baseline.test.startswith(f"{file}::"), baseline.recorded),
+            default=None,
+        )
+        old = session.finder.of_baseline(nearest) if nearest else None
+        return (
+            replace(old, notes=(*old.notes, _NO_BASELINE_YET)) if isinstance(old, OldCode) else None
+        )
+
+    def _only_if_added(self, test: Test) -> Test:
+        """A test with no baseline is paired with another's code only if that lacks the test."""
+        is_added = test.pairing and test.pairing.old_test is None
+        if self._named or test.baseline or is_added or not (test.pairing or test.not_paired):
+            return test
+        return self._planner.unpaired(replace(test, not_paired=None))
+
+    def _with_edits_since_baseline(self, tests: list[Test]) -> list[Test]:
+        session, sides_of = self._session, self._session.runner.sides_of
+        edited = [test for test in tests if test in sides_of and _is_edited(test)]
+        # An edit disables the stored check, unless the edited code is what the test times.
+        unseen = [test for test in edited if not test.pairing]
+        runs: Mapping[str, Observation] = {}
+        if unseen:
+            sides = sides_of[unseen[0]]
+            sides.use_test_files("own")
+            runs = session.observe(sides, sides.new, [test.collected for test in unseen])
+        marked = []
+        for test in tests:
+            updated = replace(test, is_edited_since_baseline=_is_edited(test))
+            if run := runs.get(test.id):
+                times_project = run.times_project(session.test_files, frozenset())
+                updated = replace(updated, times_project=times_project)
+            marked.append(session.assign(updated, sides_of[test]) if test in sides_of else updated)
+        return marked
+
+
+def _is_edited(test: Test) -> bool:
+    """Whether it differs from its baseline's test, by the best evidence that there is."""
+    baseline = test.baseline
+    if baseline is None:
+        return False
+    if baseline.test_code:
+        return baseline.test_code != test.collected.test_code
+    if test.pairing and test.pairing.is_baseline_code and baseline.test == test.id:
+        return test.is_edited
+    return baseline.body != test.collected.body

@@ -1,0 +1,136 @@
+"""One round: each requested test is run once, in fresh workers."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+from pytest_armprof.gate.paired import SCREENING_PAIRS
+from pytest_armprof.gate.stopping import Request
+from pytest_armprof.gate.values.rounds import RoundResult, SideRun
+from pytest_armprof.gate.values.samples import Sample
+from pytest_armprof.gate.values.tests import CollectedTest, Test
+from pytest_armprof.measure.batches import Batches
+from pytest_armprof.measure.progress import Forecast, Progress, rounds_to_come
+from pytest_armprof.measure.sampling import Sampler, TakeSamples
+from pytest_armprof.measure.workers import WorkerPair
+from pytest_armprof.profiling import clock
+from pytest_armprof.sides.side import Side, Sides
+from pytest_armprof.sides.usage import UsageRecorder
+from pytest_armprof.units import plural
+from pytest_armprof.worker.protocol import Launcher, LaunchOptions, WorkerSpec
+
+# Before an unpaired suspect is measured again, so that a slow spell of the machine can pass.
+_PAUSE_SECONDS = 0.4
+
+
+class Runner:
+    def __init__(
+        self,
+        launcher: Launcher,
+        sides_of: Mapping[Test, Sides],
+        recorder_of: Callable[[Sides], UsageRecorder],
+        progress: Progress,
+    ) -> None:
+        self._launcher, self._recorder_of = launcher, recorder_of
+        self.sides_of, self.progress = sides_of, progress
+        self._rng = random.Random()
+        self._last_ended = clock.seconds()
+        #: The tests that an old side collected, and that match none of those that were measured.
+        self.other_old_tests: set[str] = set()
+
+    def run_round(self, requests: Sequence[Request], number: int) -> dict[Request, RoundResult]:
+        # The time taken to decide on the last round counts against the tests' time limit too.
+        deciding = clock.seconds() - self._last_ended if number > 1 else 0
+        suspects = [r for r in requests if number > max(SCREENING_PAIRS, r.test.min_rounds)]
+        if suspects and number == SCREENING_PAIRS + 1:
+            self.progress.say(f"measuring {plural(len(suspects), 'test')} again to be sure")
+        if any(not request.with_old_side for request in suspects):
+            time.sleep(_PAUSE_SECONDS)
+        planned = {request: rounds_to_come(request, number) for request in requests}
+        forecast = Forecast(self.progress, f"round {number}", planned)
+        options = LaunchOptions(server=_server_number(number))
+        results = self.run(requests, options, forecast, _take_timed_samples)
+        return {
+            request: replace(result, seconds=result.seconds + deciding / len(requests))
+            for request, result in results
+        }
+
+    def run(
+        self,
+        requests: Sequence[Request],
+        options: LaunchOptions,
+        forecast: Forecast,
+        take_samples: TakeSamples,
+    ) -> Iterator[tuple[Request, RoundResult]]:
+        """While a result is being yielded, the sides still have the test files that it ran with."""
+        for group in self._grouped(requests):
+            started, results = clock.seconds(), []
+            with self._workers_for(group, options) as workers:
+                for request in group:
+                    before = clock.seconds()
+                    with forecast.running(request):
+                        result = Sampler(workers, request, self._rng, take_samples).run()
+                    results.append(replace(result, seconds=clock.seconds() - before))
+            self.other_old_tests |= workers.other_old_tests
+            results = _with_shared_overhead(results, clock.seconds() - started)
+            yield from zip(group, results, strict=True)
+        self._last_ended = clock.seconds()
+
+    def _grouped(self, requests: Sequence[Request]) -> list[list[Request]]:
+        """Each group shares one pair of workers."""
+        groups: dict[Hashable, list[Request]] = defaultdict(list)
+        for request in requests:
+            test = request.test
+            apart = {"any": None, "file": test.collected.file, "none": test.id}[request.sharing]
+            sides = self.sides_of[test]
+            groups[sides, request.series.test_files, request.with_old_side, apart].append(request)
+        return list(groups.values())
+
+    def _workers_for(self, group: Sequence[Request], options: LaunchOptions) -> WorkerPair:
+        sides, choice = self.sides_of[group[0].test], group[0].series.test_files
+        sides.use_test_files(choice or "own")
+        last = [request.series.results[-1] for request in group if request.series.results]
+        new_tests = [request.test.on_new_side(choice) for request in group]
+        tests = {_spec(sides.new, new_tests, [result.new for result in last]): new_tests}
+        if sides.old and choice and group[0].with_old_side:
+            old_tests = [request.test.on_old_side(choice) for request in group]
+            spec = _spec(sides.old, old_tests, [result.old for result in last])
+            tests[replace(spec, is_old=True)] = old_tests
+        options = replace(options, seed=self._rng.randrange(1, 2**32))
+        return WorkerPair(self._launcher, tests, options, self._recorder_of(sides), self._rng)
+
+
+def _take_timed_samples(request: Request, batches: Batches, earlier: Sample | None) -> list[Sample]:
+    return batches.sample(earlier)
+
+
+def _spec(side: Side, tests: list[CollectedTest], earlier: list[SideRun | None]) -> WorkerSpec:
+    """Once it is known which functions the tests come from, the others need not be collected."""
+    files = tuple(dict.fromkeys(test.file for test in tests if test.file))
+    functions = [run.collected.attribute for run in earlier if run and run.collected]
+    is_known = len(functions) == len(tests) and all(functions)
+    return WorkerSpec(side, files=files, functions=tuple(set(functions)) if is_known else None)
+
+
+def _with_shared_overhead(results: list[RoundResult], total: float) -> list[RoundResult]:
+    """The first test waited for the workers to start. Share that time out among all of them."""
+    seconds = [result.seconds for result in results]
+    seconds[0] = min(seconds[0], median_low(seconds))
+    overhead = (total - sum(seconds)) / len(results)
+    return [replace(r, seconds=own + overhead) for r, own in zip(results, seconds, strict=True)]
+
+
+def _server_number(round_number: int) -> int:
+    """Forks of one server share a hash seed and a memory layout, and so may share a bias.
+
+    Screening uses two servers. Later rounds cycle through three others, replaced every nine rounds.
+    """
+    if round_number <= SCREENING_PAIRS:
+        return min(round_number - 1, 1)
+    later = round_number - SCREENING_PAIRS - 1
+    return 2 + later % 3 + 3 * (later // 9)

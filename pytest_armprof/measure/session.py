@@ -1,0 +1,127 @@
+"""What all the measuring of one run shares: the project, its sides and the workers' launcher."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.gate.values.settings import Settings
+from pytest_armprof.gate.values.tests import CollectedTest, Test
+from pytest_armprof.measure import observation
+from pytest_armprof.measure.observation import Observation
+from pytest_armprof.measure.progress import Progress
+from pytest_armprof.measure.round import Runner
+from pytest_armprof.model import Machine
+from pytest_armprof.processes.trees import Scratch
+from pytest_armprof.sides import checkout
+from pytest_armprof.sides.assembly import Assembler
+from pytest_armprof.sides.build.builder import Builder
+from pytest_armprof.sides.build.choice import BuildChoice
+from pytest_armprof.sides.cache import Cache
+from pytest_armprof.sides.ignored_files import IgnoredFiles
+from pytest_armprof.sides.installation import Installation, Interpreter
+from pytest_armprof.sides.old_code import OldCodeFinder
+from pytest_armprof.sides.packages.installed import InstalledPackages
+from pytest_armprof.sides.packages.installer import Installer
+from pytest_armprof.sides.prepare import SideFactory
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.side import Side, Sides
+from pytest_armprof.sides.test_files import TestFileRule
+from pytest_armprof.sides.usage import UsageRecorder
+from pytest_armprof.worker.messages import Collection
+from pytest_armprof.worker.protocol import Launcher, WorkerSpec, collect
+
+
+@dataclass(eq=False)
+class Session:
+    settings: Settings
+    project: Project
+    store: Store
+    machine: Machine
+    ignored: IgnoredFiles
+    # The user's Python and variables, as they were before any of the project's code ran.
+    interpreter: Interpreter
+    variables: Mapping[str, str]
+    launcher: Launcher
+    progress: Progress
+    scratch: Scratch
+    resources: ExitStack
+    # It must be set before anything is planned.
+    collection: Collection = field(default_factory=Collection)
+    _sides_of: dict[Test, Sides] = field(default_factory=dict)
+    _recorders: dict[Sides, UsageRecorder] = field(default_factory=dict)
+
+    @cached_property
+    def finder(self) -> OldCodeFinder:
+        return OldCodeFinder(self.project, self.store, self.scratch)
+
+    @cached_property
+    def factory(self) -> SideFactory:
+        project, settings, scratch = self.project, self.settings, self.scratch
+        installation = old_installation = self._installation
+        if settings.old_python:
+            old_installation = Installation(
+                Interpreter.at(settings.old_python), project, installation
+            )
+        cache, say = Cache(scratch), self.progress.say
+        new = checkout.of_folder(project, "the working tree", project, scratch)
+        return SideFactory(
+            Assembler(project, self.ignored, self.variables, scratch, self.resources),
+            BuildChoice(project, settings, installation, self.ignored, new, self._is_test_file),
+            Builder(project, self.ignored.shared, self.variables, scratch, cache, say),
+            Installer(self._packages, settings.install, self.variables, scratch, cache, say),
+            old_installation,
+        )
+
+    @cached_property
+    def runner(self) -> Runner:
+        return Runner(self.launcher, self._sides_of, self.recorder_of, self.progress)
+
+    @cached_property
+    def test_files(self) -> TestFileRule:
+        files = filter(None, map(self.name_of, self.collection.benchmark_files))
+        return TestFileRule(files, self.settings.test_folders)
+
+    def discover(self) -> Collection:
+        """Collect in a worker, for xdist's controller, which does not collect."""
+        return collect(self.launcher, WorkerSpec(self.factory.unbuilt()))
+
+    def assign(self, test: Test, sides: Sides) -> Test:
+        """Say where a test is to run. Returns the test."""
+        self._sides_of[test] = sides
+        return test
+
+    def observe(
+        self, sides: Sides, side: Side, tests: Sequence[CollectedTest]
+    ) -> Mapping[str, Observation]:
+        return observation.observe(self.launcher, side, self.recorder_of(sides), tests)
+
+    def recorder_of(self, sides: Sides) -> UsageRecorder:
+        if sides not in self._recorders:
+            recorder = UsageRecorder(sides, self.ignored, self._packages, self.scratch.folder)
+            self.resources.enter_context(closing(recorder))
+            self._recorders[sides] = recorder
+        return self._recorders[sides]
+
+    def name_of(self, file: str | None) -> str | None:
+        """A file's name within the project, given its path from the rootdir."""
+        return self.project.relative(self.project.rootdir / file) if file else None
+
+    def from_rootdir(self, names: Iterable[str]) -> list[str]:
+        """The reverse of ``name_of``, for those of the files that are under the rootdir."""
+        paths, rootdir = (self.project.root / name for name in names), self.project.rootdir
+        return [p.relative_to(rootdir).as_posix() for p in paths if p.is_relative_to(rootdir)]
+
+    def _is_test_file(self, name: str) -> bool:
+        return name in self.test_files
+
+    @cached_property
+    def _installation(self) -> Installation:
+        return Installation(self.interpreter, self.project)
+
+    @cached_property
+    def _packages(self) -> InstalledPackages:
+        return InstalledPackages(self._installation.libraries)

@@ -1,0 +1,48 @@
+"""Matching the collected tests with the stored baselines."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.gate import matching
+from pytest_armprof.model import INSTALLED, Baseline, Machine, TestName
+from pytest_armprof.worker.messages import Collection
+
+
+def is_gone(test: str, collection: Collection, rootdir: Path) -> bool:
+    """False for a test that was merely not selected."""
+    file = test.partition("::")[0]
+    if file == INSTALLED or test in collection.known:
+        return False
+    return file in collection.whole_files or not (rootdir / file).exists()
+
+
+def find_orphans(
+    store: Store, collection: Collection, machine: Machine, rootdir: Path
+) -> list[Baseline]:
+    """The baselines whose tests are gone."""
+    functions = {test.partition("[")[0] for test in collection.known}
+    return [
+        baseline
+        for baseline in store.baselines
+        if is_gone(baseline.test, collection, rootdir)
+        # Another machine may have parameters that this one lacks.
+        and (
+            baseline.machine.name == machine.name
+            or baseline.test.partition("[")[0] not in functions
+        )
+    ]
+
+
+def baselines_by_test(
+    store: Store, collection: Collection, machine: Machine, rootdir: Path
+) -> dict[str, Baseline]:
+    """Each test's baseline, which may be stored under a name that the test used to have."""
+    stored = {baseline.test for baseline in store.baselines}
+    found = filter(None, (store.find(test, machine) for test in sorted(stored)))
+    by_name = {TestName(b.test, b.body, b.values): b for b in found}
+    orphans = {baseline.test for baseline in find_orphans(store, collection, machine, rootdir)}
+    names = [test.name for test in collection.tests]
+    matched = matching.moved_tests(list(by_name), names, still_there=stored - orphans)
+    return {new.id: by_name[old] for new, old in matched.old_of.items()}

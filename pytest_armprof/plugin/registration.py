@@ -1,0 +1,39 @@
+"""Registering the plugins that this process needs for its part in measuring."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+
+from pytest_armprof.plugin import COLLECT_ONLY_PLUGIN, WORKER_PLUGIN
+from pytest_armprof.plugin.collection import CollectionRecorder
+from pytest_armprof.plugin.configuration import usage_errors
+from pytest_armprof.plugin.fixtures import ORDINARY_RUN, WORKER
+
+
+def register_plugins(config: pytest.Config) -> None:
+    manager = config.pluginmanager
+    worker: Any = manager.get_plugin(WORKER_PLUGIN)
+    if worker:
+        manager.register(worker.collection_recorder, "armprof-collection")
+        config.stash[WORKER] = worker
+        return
+    if manager.has_plugin(COLLECT_ONLY_PLUGIN):
+        return
+
+    from pytest_armprof.plugin.measuring import Measuring
+    from pytest_armprof.plugin.reporting import Reporting
+    from pytest_armprof.plugin.run import Run
+    from pytest_armprof.plugin.verdicts import Verdicts
+
+    with usage_errors():
+        run = Run(config)
+        recorder = CollectionRecorder(str(run.project.root))
+        measuring = Measuring(config, run, recorder)
+        verdicts = config.stash[ORDINARY_RUN] = Verdicts(run)
+        plugins = {"collection": recorder, "measuring": measuring, "verdicts": verdicts}
+        if not hasattr(config, "workerinput"):
+            plugins["reporting"] = Reporting(config, run)
+    for name, plugin in plugins.items():
+        manager.register(plugin, f"armprof-{name}")

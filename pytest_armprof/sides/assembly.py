@@ -1,0 +1,153 @@
+"""Turning a checkout into a side: its build, ignored files, installed files and environment."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_armprof.processes.trees import Scratch
+from pytest_armprof.sides import copying
+from pytest_armprof.sides.build.cargo import own_target_folder
+from pytest_armprof.sides.build.outputs import PROGRAMS, SITE, Outputs, places_of
+from pytest_armprof.sides.checkout import Checkout
+from pytest_armprof.sides.commit import add_history
+from pytest_armprof.sides.compiler_caches import own_caches
+from pytest_armprof.sides.copying import Copier, clear_place, link
+from pytest_armprof.sides.environment import Environment
+from pytest_armprof.sides.ignored_files import IgnoredFiles
+from pytest_armprof.sides.installation import Installation
+from pytest_armprof.sides.kinds import is_machine_code, is_named_as_machine_code
+from pytest_armprof.sides.listing import Listing, list_sources
+from pytest_armprof.sides.path_map import PathMap
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.side import Side
+from pytest_armprof.sides.test_files import SwappedFiles
+
+
+@dataclass(frozen=True)
+class Assembler:
+    project: Project
+    ignored: IgnoredFiles
+    # The variables that pytest was started with.
+    variables: Mapping[str, str]
+    scratch: Scratch
+    resources: ExitStack
+
+    def side(
+        self,
+        checkout: Checkout,
+        installation: Installation,
+        builds: Iterable[Outputs] = (),
+        packages: tuple[Path, ...] = (),
+        restored: Mapping[str, Path] | None = None,
+    ) -> Side:
+        """``restored`` are the old versions of ignored files, to use instead of the present ones.
+
+        The first step that provides a file wins, since the copier overwrites nothing.
+        """
+        project, root = self.project, checkout.root
+        copier = Copier(root, self.scratch)
+        self.resources.callback(copier.close)
+        built: set[str] = set()
+        import_roots: dict[str, str] = {}
+        for outputs in builds:
+            built |= self._add_outputs(checkout, outputs, copier)
+            import_roots |= outputs.import_roots
+        self._link_shared(root)
+        old_versions = {name: str(path) for name, path in (restored or {}).items()}
+        copier.copy(list_sources(checkout.to_copy | old_versions, project))
+        add_history(root, project, checkout.commit, self.scratch)
+        own = copier.copy(list_sources(checkout.ignored, project), copying.MOST_BYTES)
+        copied = {
+            name: checkout.to_copy[name] for name in checkout.borrowed & checkout.to_copy.keys()
+        }
+        for listing in (
+            self._untracked_data(checkout),
+            _without_stale_build(self.ignored.listing, built),
+            self._installed_files(checkout, installation, import_roots),
+        ):
+            added = copier.copy(listing, copying.MOST_BYTES)
+            copied |= {name: listing.files[name].path for name in added}
+        paths = PathMap(project, root, Environment(installation, self.scratch))
+        paths.set_up(checkout.files, import_roots, packages)
+        variables = paths.variables(self.variables)
+        caches = own_caches(self.scratch.new_folder("caches"), variables, self.ignored.is_shared)
+        return Side(
+            checkout=checkout,
+            paths=paths,
+            own_variables=caches | own_target_folder(root, checkout.files, variables),
+            packages=packages,
+            own_extras=frozenset({*built, *own, *old_versions}),
+            built_modules=frozenset(import_roots),
+            copied={name: path for name, path in copied.items() if name not in old_versions},
+            copier=copier,
+            swapped=SwappedFiles(root, self.scratch.new_folder("swapped")),
+        )
+
+    def _link_shared(self, root: Path) -> None:
+        for name in self.ignored.shared:
+            place = (root / name).parent.resolve() / Path(name).name
+            # Further up than the side's own folders, there is no room for a link.
+            if place.is_relative_to(self.scratch.folder) and place.parent != self.scratch.folder:
+                link(place, self.project.root / name)
+
+    def _add_outputs(self, checkout: Checkout, outputs: Outputs, copier: Copier) -> set[str]:
+        copies = {name: str(checkout.path_of(module)) for name, module in outputs.copies.items()}
+        files = {}
+        for name, source in (outputs.made | copies).items():
+            path = clear_place(checkout.root, name)
+            if Path(source).is_symlink():
+                shutil.copy(source, path, follow_symlinks=False)
+            else:
+                files[name] = source
+        copier.copy(list_sources(files, self.project))
+        return {*outputs.made, *copies}
+
+    def _untracked_data(self, checkout: Checkout) -> Listing:
+        """No commit has these files, yet they are not new code: they may be downloaded data."""
+        names = self.project.untracked - checkout.files
+        sources = {
+            name: f"{self.project.root}/{name}" for name in names if not name.endswith(".py")
+        }
+        return list_sources(sources, self.project)
+
+    def _installed_files(
+        self, checkout: Checkout, installation: Installation, built_modules: Mapping[str, str]
+    ) -> Listing:
+        """What an installed copy of the project has besides its sources, such as extensions."""
+        installed = {
+            name: path
+            for name, path in installation.installed_files.items()
+            if name.partition("/")[0].partition(".")[0] not in built_modules
+        }
+        places_now, _ = places_of(installed, self.project.files)
+        places, _ = places_of(installed, checkout.files)
+        sources = {}
+        for name, place in places.items():
+            if place.startswith(PROGRAMS) and not is_machine_code(installed[name]):
+                # A script of the project. An entry point has no source, and needs none.
+                scripts = [
+                    f for f in checkout.files if f.rpartition("/")[2] == installed[name].name
+                ]
+                if scripts:
+                    sources[place] = str(checkout.path_of(min(scripts, key=len)))
+            elif places_now[name] in self.project.files:
+                continue
+            elif place.startswith(SITE) == places_now[name].startswith(SITE):
+                # Otherwise it belongs to a package that this version does not have.
+                sources[place] = str(installed[name])
+        return list_sources(sources, self.project)
+
+
+def _without_stale_build(listing: Listing, built: set[str]) -> Listing:
+    """A folder that the side's own build wrote to gets none of the working tree's machine code."""
+    folders = {name.rpartition("/")[0] for name in built}
+    files = {
+        name: source
+        for name, source in listing.files.items()
+        if not (name.rpartition("/")[0] in folders and is_named_as_machine_code(name))
+    }
+    return replace(listing, files=files)

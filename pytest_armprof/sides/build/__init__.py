@@ -1,0 +1,1 @@
+"""Giving each side its own build."""

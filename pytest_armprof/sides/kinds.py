@@ -1,0 +1,73 @@
+"""Kinds of files, known by their names and first bytes."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+
+def _names(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(.*/)?({pattern})", re.IGNORECASE | re.DOTALL)
+
+
+NATIVE_SOURCE = _names(
+    r"[^/]*\.(c|cc|cpp|cxx|c\+\+|h|hh|hpp|hxx|inc|inl|ipp|tcc|cu|cuh|cl|pyx|pxd|pxi|pyf|rs|go|zig"
+    r"|f|f77|f90|f95|s|asm|m|mm|i|ld|lds|def)(\.(in|tp|src))?"
+)
+BUILD_SCRIPT = _names(
+    r"(gnu)?makefile(\.\w+)?|[^/]*\.(mk|mak|cmake|ninja|bzl|gn)|cmakelists\.txt|cmakepresets\.json"
+    r"|meson(\.build|\.options|_options\.txt)|cargo\.(toml|lock)|\.cargo/config(\.toml)?|go\.mod"
+    r"|configure(\.ac)?|sconstruct|justfile|build\.bazel|(setup|build|hatch_build)\.py|build\.(sh|bat)"
+)
+# Prose, and the settings of tools that take no part in building or running the code.
+PROSE_OR_SETTINGS = _names(
+    r"[^/]*\.(md|rst|adoc|pyi)|(licen[cs]e|notice|authors|change(s|log)|readme|codeowners)(-\w+)?(\.txt)?"
+    r"|\.git[^/]*(/.*)?|\.(pre-commit|readthedocs|editorconfig|flake8|coveragerc|circleci)[^/]*(/.*)?"
+    r"|\.?(pytest|tox|mypy|ruff|mkdocs)\.(ini|toml|yml)|pyproject\.toml|setup\.cfg|py\.typed"
+    r"|(uv|poetry|pdm|pipfile)\.lock|pylock[^/]*\.toml|[^/]*(requirements|constraints)[^/]*\.(txt|in)"
+)
+_MODEL = _names(
+    r"[^/]*\.(onnx|ort|tflite|litertlm|pte?|pth|pb|safetensors|gguf|h5|keras|mlmodel|engine|armnn)"
+)
+_MACHINE_CODE = _names(
+    r"[^/]*\.(so(\.[\d.]+)?|pyd|dll|dylib|exe|a|o|elf|axf|hex|uf2|wasm|nbc|cubin)"
+)
+_OUTPUT_FOLDER = re.compile(r"(?i)(cmake-|_)?build.*|firmware(\.bin)?|debug|release|out|target")
+_EXECUTABLES = b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90\x00"
+
+
+def is_model(name: str) -> bool:
+    return bool(_MODEL.fullmatch(name))
+
+
+def is_text(path: Path) -> bool:
+    """By git's rule, a text file has no NUL byte. UTF-16 has them, and starts with a mark."""
+    content = path.read_bytes()
+    return b"\0" not in content or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+
+
+def holds_machine_code(path: Path) -> bool:
+    """Whether it is machine code, or a folder with some among its first few hundred files."""
+    files = (Path(folder, file) for folder, _, files in os.walk(path) for file in files)
+    return is_machine_code(path) or any(map(is_machine_code, islice(files, 300)))
+
+
+def is_named_as_machine_code(name: str) -> bool:
+    return bool(_MACHINE_CODE.fullmatch(name))
+
+
+def is_machine_code(path: Path) -> bool:
+    # A firmware image has no header, so it is known by the folder that it is in.
+    is_image = path.suffix == ".bin" and any(map(_OUTPUT_FOLDER.fullmatch, path.parts[-3:]))
+    if is_image or is_named_as_machine_code(path.name):
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return file.read(4) in _EXECUTABLES
+    except PermissionError:
+        return False

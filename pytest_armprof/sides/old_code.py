@@ -1,0 +1,176 @@
+"""Finding the code that a baseline measured, or that the user named."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_armprof.baselines.store import Store
+from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate import problems
+from pytest_armprof.gate.problems import Problem, ProblemError
+from pytest_armprof.model import Baseline, Code
+from pytest_armprof.processes.trees import Scratch
+from pytest_armprof.sides import checkout, digests, snapshot
+from pytest_armprof.sides.checkout import Checkout
+from pytest_armprof.sides.commit import check_out
+from pytest_armprof.sides.digests import Digester
+from pytest_armprof.sides.git import GitError, Repository
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.snapshot import UnusableSnapshotError
+
+_SAME_CODE = (
+    "Both sides run the SAME CODE: {target} is checked out and has no edits. "
+    "To gate a change, name the commit before it."
+)
+_NOT_AN_ANCESTOR = (
+    "{target} is not an ancestor of this code, so its own later changes are compared too. "
+    "For this branch's alone, use the merge base: --armprof-against={target}..."
+)
+
+
+@dataclass(frozen=True)
+class OldCode:
+    checkout: Checkout
+    notes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    # False when it may hold changes that the baseline did not measure.
+    is_exact: bool = True
+
+
+class OldCodeFinder:
+    def __init__(self, project: Project, store: Store, scratch: Scratch) -> None:
+        self._project, self._store, self._scratch = project, store, scratch
+        self._checkouts: dict[str, Checkout] = {}
+        self._found: dict[Code, OldCode | Problem] = {}
+
+    def named(self, target: str, relative_to: Path) -> OldCode:
+        """The code of --armprof-against. A ref wins over a folder of the same name."""
+        repository = self._project.repository
+        try:
+            if repository and (found := self._revision(repository, target)):
+                return found
+            if (relative_to / target).is_dir():
+                return OldCode(self._folder((relative_to / target).resolve(), target))
+        except ProblemError as error:
+            raise ArmprofError(f"cannot use --armprof-against={target}: {error}") from None
+        if repository is None:
+            advice = f"git says: {Repository(self._project.root).why_unreadable()}"
+        elif repository.is_shallow():
+            advice = "this clone is shallow, so fetch it (git fetch origin BRANCH) or "
+            advice += problems.FETCH
+        else:
+            advice = "check the spelling, or fetch it (git fetch origin)"
+        raise ArmprofError(f"--armprof-against={target} is neither a commit nor a folder; {advice}")
+
+    def working_tree(self) -> OldCode:
+        """The present code, to be paired with itself."""
+        return OldCode(checkout.of_folder(self._project, "itself", self._project, self._scratch))
+
+    def of_baseline(self, baseline: Baseline) -> OldCode | Problem:
+        code = baseline.code
+        if code is None:
+            return problems.BASELINE_NAMES_NO_CODE
+        if code not in self._found:
+            try:
+                self._found[code] = self._search(baseline, code)
+            except ProblemError as error:
+                self._found[code] = error.problem
+            except GitError as error:
+                self._found[code] = problems.git_failed(str(error))
+        return self._found[code]
+
+    def _revision(self, repository: Repository, target: str) -> OldCode | None:
+        name, dots, other = target.partition("...")
+        commit = repository.commit(name or "HEAD")
+        head = repository.commit(other or "HEAD")
+        if commit is None or (dots and head is None):
+            return None
+        base = repository.answer("merge-base", commit, head) if head else None
+        if dots:
+            if base is None:
+                raise ProblemError(problems.no_merge_base(name, is_shallow=repository.is_shallow()))
+            commit = base
+        old = OldCode(self._commit(commit))
+        if not commit.startswith(target):
+            old.checkout.label = f"{target} ({commit[:7]})"
+        if base not in (commit, None):
+            return replace(old, notes=(_NOT_AN_ANCESTOR.format(target=target),))
+        # It is not refused, since the two sides' packages may differ.
+        if commit == self._project.head and not self._project.is_dirty:
+            return replace(old, caveats=(_SAME_CODE.format(target=target),))
+        return old
+
+    def _search(self, baseline: Baseline, code: Code) -> OldCode | Problem:
+        repository = self._project.repository
+        recorded = repository.commit(code.commit) if repository and code.commit else None
+        clean_commit = None if code.dirty else recorded
+        # A commit has the large files that a snapshot leaves out.
+        if (found := self._snapshot(code)) and not (found.borrowed and clean_commit):
+            return OldCode(found)
+        if repository is None:
+            why = Repository(self._project.root).why_unreadable() or "git ignores this folder"
+            return problems.no_history(why)
+        if clean_commit:
+            return OldCode(self._commit(clean_commit))
+        file = self._project.relative(self._store.path_of(baseline))
+        committed = repository.last_change(file) if file else None
+        for commit in filter(None, (committed, recorded)):
+            if self._commit(commit).digester.digest(code.sources) == code.digest:
+                return OldCode(self._commit(commit))
+        if committed:
+            return self._nearest(self._commit(committed), code)
+        if repository.is_shallow():
+            return problems.CLONE_TOO_SHALLOW
+        return problems.BASELINE_CODE_GONE
+
+    def _nearest(self, found: Checkout, code: Code) -> OldCode | Problem:
+        """For the commit that holds the baseline, where its code has another digest."""
+        digester = found.digester
+        differs = f"The code in {found.label} differs from what the baseline measured"
+        if code.syntax and digester.digest(code.sources, digests.syntax) == code.syntax:
+            return OldCode(found, notes=(f"{differs}, but only in formatting or comments.",))
+        if code.outline and digester.digest(code.sources, digests.outline) == code.outline:
+            doubt = f"{differs}, in formatting, indentation or imports; an update would settle it."
+            return OldCode(found, caveats=(doubt,), is_exact=False)
+        present = Digester.of(self._project.root, self._project.files)
+        if digester.digest(code.sources) == present.digest(code.sources):
+            return problems.edited_before_commit(found.label)
+        return OldCode(found, caveats=(f"{differs}; it is the nearest there is.",), is_exact=False)
+
+    def _snapshot(self, code: Code) -> Checkout | None:
+        if code.snapshot is None:
+            return None
+        path = self._store.cache / f"{code.snapshot}.zip"
+        if self._project.is_tracked(path):
+            return None  # It came with a checkout, so it could hold code that nobody has reviewed.
+        if path.name not in self._checkouts:
+            label = (
+                code.commit[:7] if code.commit and not code.dirty else f"snapshot {path.stem[:7]}"
+            )
+            try:
+                files = snapshot.files_in(path)
+                found = checkout.of_snapshot(files, label, self._project, self._scratch)
+            except (UnusableSnapshotError, ProblemError):
+                return None
+            repository = self._project.repository
+            found.commit = repository.commit(code.commit) if repository and code.commit else None
+            found.commit = found.commit or self._project.head
+            self._checkouts[path.name] = found
+        found = self._checkouts[path.name]
+        return found if found.digester.digest(code.sources) == code.digest else None
+
+    def _commit(self, commit: str) -> Checkout:
+        if commit not in self._checkouts:
+            self._checkouts[commit] = check_out(self._project, commit, self._scratch)
+        return self._checkouts[commit]
+
+    def _folder(self, folder: Path, label: str) -> Checkout:
+        project = self._project
+        if folder in (project.root, project.rootdir):
+            raise ProblemError(problems.IS_CURRENT_CODE)
+        # The folder may stand for the whole repository, or for just the rootdir within it.
+        below = project.rootdir.relative_to(project.root)
+        prefix = "" if (folder / below).is_dir() else f"{below.as_posix()}/"
+        source = Project(folder, folder / ".armprof", whole_repository=False)
+        return checkout.of_folder(source, label, project, self._scratch, prefix)

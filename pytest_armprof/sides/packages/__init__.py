@@ -1,0 +1,1 @@
+"""Giving each side the versions of the packages that it pins."""

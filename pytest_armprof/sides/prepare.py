@@ -1,0 +1,202 @@
+"""Preparing the sides of each comparison, and working out what differs between them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_armprof.gate import problems
+from pytest_armprof.gate.problems import Problem, ProblemError
+from pytest_armprof.gate.values.changes import Changes
+from pytest_armprof.sides import checkout as checkouts
+from pytest_armprof.sides.assembly import Assembler
+from pytest_armprof.sides.build.builder import Builder
+from pytest_armprof.sides.build.choice import BuildChoice, Builds
+from pytest_armprof.sides.build.outputs import Outputs
+from pytest_armprof.sides.build.recipes import Wheel
+from pytest_armprof.sides.changes import changed_files, shrunk_files
+from pytest_armprof.sides.checkout import Checkout
+from pytest_armprof.sides.installation import Installation
+from pytest_armprof.sides.kinds import BUILD_SCRIPT, NATIVE_SOURCE, PROSE_OR_SETTINGS
+from pytest_armprof.sides.packages.installed import is_part_of_pytest
+from pytest_armprof.sides.packages.installer import Installer, ProvidedPin
+from pytest_armprof.sides.packages.pins import Pins, changed_pins, holds_pins
+from pytest_armprof.sides.side import Side, Sides
+
+
+@dataclass(frozen=True)
+class _Built:
+    """The outputs of both sides' builds, or why there are none."""
+
+    old: tuple[Outputs, ...] = ()
+    new: tuple[Outputs, ...] = ()
+    new_builds: Builds = ()
+    error: Problem | None = None
+
+
+class SideFactory:
+    """It remembers what it has prepared, so tests with the same old code share their sides."""
+
+    def __init__(
+        self,
+        assembler: Assembler,
+        choice: BuildChoice,
+        builder: Builder,
+        installer: Installer,
+        old_installation: Installation,
+    ) -> None:
+        self._assembler, self._choice = assembler, choice
+        self._builder, self._installer = builder, installer
+        self._project, self._new = choice.project, choice.new
+        self._installation, self._old_installation = choice.installation, old_installation
+        self._new_sides: dict[tuple[Builds, tuple[Path, ...]], Side] = {}
+        self._pairs: dict[tuple[Checkout, frozenset[tuple[str, str]]], Sides | Problem] = {}
+        self._alone: Sides | Problem | None = None
+        self._in_use: set[Checkout] = set()
+
+    def alone(self) -> Sides | Problem:
+        """Only the new side."""
+        if self._alone is None:
+            builds = self._choice.for_new_alone()
+            try:
+                outputs = self._build(self._new, builds, self._installation)
+                self._alone = Sides(self._new_side(builds, outputs, ()))
+            except ProblemError as error:
+                self._alone = error.problem.as_missed()
+        return self._alone
+
+    def unbuilt(self) -> Side:
+        """The new side with a copy of the working tree's build: enough to collect tests."""
+        return self._new_side((), (), ())
+
+    def pair(self, old: Checkout, old_digests: Mapping[str, str]) -> Sides | Problem:
+        """``old_digests`` are a baseline's, of the ignored files that have changed since."""
+        own = old.files - old.borrowed
+        digests = {name: digest for name, digest in old_digests.items() if name not in own}
+        key = old, frozenset(digests.items())
+        if key not in self._pairs:
+            try:
+                self._pairs[key] = self._prepare_pair(old, digests)
+            except ProblemError as error:
+                self._pairs[key] = error.problem
+        return self._pairs[key]
+
+    def of_commit(self, old: Checkout, touched: Collection[str]) -> tuple[Side, Changes]:
+        """A commit's side with the working tree's test files, and its changes from that tree.
+
+        It is one of many, which are all built if a build input is among ``touched``.
+        """
+        changed = changed_files(old, self._new, self._project)
+        inputs = self._choice.changed_inputs(old, touched)
+        outputs = self._build(old, self._choice.for_commit(old, inputs), self._installation)
+        pins = self._provide_pins(old, changed)
+        packages = tuple(pin.old_folder for pin in pins if pin.old_folder)
+        changes = replace(
+            self._changes(old, changed, inputs), pins=tuple(pin.change for pin in pins)
+        )
+        side = self._assembler.side(old, self._installation, outputs, packages)
+        side.swapped.swap_in(changes.test_files, self._project.root)
+        return side, changes
+
+    def _prepare_pair(self, old: Checkout, digests: Mapping[str, str]) -> Sides:
+        changed = changed_files(old, self._new, self._project)
+        inputs = self._choice.changed_inputs(old, changed)
+        built = self._build_both(old, changed)
+        has_own_python = self._old_installation is not self._installation
+        pins = [] if has_own_python else self._provide_pins(old, changed)
+        rebuilt = {name for outputs in built.old for name in outputs.made}
+        cached = {
+            name: self._assembler.ignored.cached_file(digest)
+            for name, digest in digests.items()
+            if name not in rebuilt
+        }
+        restored = {name: path for name, path in cached.items() if path}
+        # A file can matter just by being there, and a build or package without being opened.
+        added_or_removed = changed & (old.files ^ self._new.files)
+        differs_otherwise = inputs or pins or cached or old.not_fetched or has_own_python
+        only_contents = all(map(PROSE_OR_SETTINGS.fullmatch, added_or_removed))
+        changes = replace(
+            self._changes(old, changed, inputs),
+            build_error=built.error,
+            is_wheel_built=any(isinstance(build, Wheel) for build in built.new_builds),
+            pins=tuple(pin.change for pin in pins),
+            restored=frozenset(restored),
+            not_restored=frozenset(cached.keys() - restored.keys()),
+            only_contents=only_contents and not differs_otherwise,
+        )
+        old_packages = tuple(pin.old_folder for pin in pins if pin.old_folder)
+        new_packages = tuple(pin.new_folder for pin in pins if pin.new_folder)
+        new_side = self._new_side(built.new_builds, built.new, new_packages)
+        old_side = self._assembler.side(
+            self._unused(old), self._old_installation, built.old, old_packages, restored
+        )
+        return Sides(new_side, old_side, changes)
+
+    def _changes(self, old: Checkout, changed: set[str], inputs: tuple[str, ...]) -> Changes:
+        test_files = frozenset(filter(self._choice.is_test_file, changed.difference(inputs)))
+        is_shared = self._assembler.ignored.is_shared
+        return Changes(
+            label=old.label,
+            test_files=test_files,
+            files=frozenset(changed - test_files),
+            shrunk=shrunk_files(old, self._new, changed - test_files),
+            build_inputs=inputs,
+            may_generate_python=any(
+                not (NATIVE_SOURCE.fullmatch(file) or BUILD_SCRIPT.fullmatch(file))
+                for file in inputs
+            ),
+            not_fetched={n: command for n, command in old.not_fetched.items() if not is_shared(n)},
+        )
+
+    def _build_both(self, old: Checkout, changed: Collection[str]) -> _Built:
+        old_builds, new_builds = self._choice.for_pair(old, changed)
+        try:
+            new = self._build(self._new, new_builds, self._installation)
+            return _Built(self._build(old, old_builds, self._old_installation), new, new_builds)
+        except ProblemError as error:
+            if not all(isinstance(build, Wheel) for build in (*old_builds, *new_builds)):
+                raise
+            # A wheel matters only to the benchmarks that turn out to use machine code.
+            return _Built(error=error.problem)
+
+    def _build(
+        self, checkout: Checkout, builds: Builds, installation: Installation
+    ) -> tuple[Outputs, ...]:
+        if not builds:
+            return ()
+        for name, command in checkout.not_fetched.items():
+            within = (file for file in checkout.files if file.startswith(f"{name}/"))
+            if any(map(NATIVE_SOURCE.fullmatch, within)):
+                raise ProblemError(problems.not_fetched(name, command))
+        inputs = self._choice.inputs_of(checkout, builds)
+        return tuple(self._builder.build(checkout, b, inputs, installation) for b in builds)
+
+    def _provide_pins(self, old: Checkout, changed: Collection[str]) -> list[ProvidedPin]:
+        if not any(map(holds_pins, changed)):
+            return []
+        old_pins, new_pins = (Pins(version.path_of, version.files) for version in (old, self._new))
+        return [
+            self._installer.provide(before, after, old_pins, new_pins)
+            for before, after in changed_pins(old_pins, new_pins, changed).items()
+            if not (
+                is_part_of_pytest(before.name) or self._assembler.ignored.is_shared(before.name)
+            )
+        ]
+
+    def _new_side(
+        self, builds: Builds, outputs: tuple[Outputs, ...], packages: tuple[Path, ...]
+    ) -> Side:
+        if (builds, packages) not in self._new_sides:
+            checkout = self._unused(self._new)
+            side = self._assembler.side(checkout, self._installation, outputs, packages)
+            self._new_sides[builds, packages] = side
+        return self._new_sides[builds, packages]
+
+    def _unused(self, checkout: Checkout) -> Checkout:
+        """The checkout, or a second one of that version if a side already has its folder."""
+        if checkout in self._in_use:
+            empty = checkouts.empty_checkout(checkout.label, self._project, self._assembler.scratch)
+            return checkouts.another(checkout, self._project, empty.root)
+        self._in_use.add(checkout)
+        return checkout

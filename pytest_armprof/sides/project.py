@@ -1,0 +1,162 @@
+"""The user's working tree: the whole repository, or without git the rootdir."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from pytest_armprof.sides.cache import cache_folder
+from pytest_armprof.sides.git import Repository
+from pytest_armprof.sides.paths import (
+    LIBRARY_FOLDERS,
+    PLUGIN_FOLDER,
+    in_project,
+    inside,
+    is_environment,
+)
+
+#: Version control's own folders, and the caches of Python's tools. No side gets them.
+TOOL_FOLDERS = frozenset(
+    ".git .hg __pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis".split()
+)
+_NOT_SOURCE = frozenset({"node_modules", ".tox", ".nox", *LIBRARY_FOLDERS})
+
+
+class Project:
+    def __init__(self, rootdir: Path, baselines: Path, *, whole_repository: bool = True) -> None:
+        self.rootdir = rootdir.resolve()
+        self._baselines = baselines.resolve()
+        self.repository = Repository.containing(self.rootdir)
+        if self.repository and self.repository.root != self.rootdir:
+            # A folder that a repository ignores, as under a versioned home, is not part of it.
+            listed = Repository(self.rootdir).names("ls-files", "-zco", "--exclude-standard")
+            if not whole_repository or not listed:
+                self.repository = None
+        self.root = self.repository.root if self.repository else self.rootdir
+        others = [sys.prefix, sys.base_prefix, tempfile.gettempdir(), str(cache_folder())]
+        others += [sysconfig.get_path("stdlib"), sysconfig.get_path("scripts")]
+        #: Folders that may lie in the working tree, but are not part of the project.
+        self.excluded = [
+            folder for folder in map(os.path.realpath, others) if not inside(str(self.root), folder)
+        ]
+
+    def relative(self, path: str | Path) -> str | None:
+        """The name within the project. None outside it, in an environment, or in this plugin."""
+        real = os.path.realpath(path)
+        if inside(real, PLUGIN_FOLDER) or not in_project(real, str(self.root), self.excluded):
+            return None
+        return Path(real).relative_to(self.root).as_posix()
+
+    def is_tracked(self, path: Path) -> bool:
+        name = self.relative(path)
+        return bool(self.repository and name and self.repository.text("ls-files", "--", name))
+
+    def is_source(self, file: str) -> bool:
+        """False for caches, baselines and the files of environments."""
+        parts = file.split("/")
+        is_plain = TOOL_FOLDERS.isdisjoint(parts) and _NOT_SOURCE.isdisjoint(parts)
+        return is_plain and not file.startswith(self._folders_left_out)
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        """Every source file that is not ignored, with those of submodules."""
+        found = self._list(self.repository, "") if self.repository else self._walk()
+        return frozenset(filter(self.is_source, found))
+
+    @cached_property
+    def untracked(self) -> frozenset[str]:
+        if self.repository is None:
+            return self.files
+        found = (
+            prefix + name
+            for prefix, repository in self._repositories.items()
+            for name in repository.names("ls-files", "-zo", "--exclude-standard")
+        )
+        return self.files.intersection(found)
+
+    @cached_property
+    def ignored(self) -> list[str]:
+        """The ignored files and folders. A folder stands for all that is in it."""
+        if self.repository is None:
+            return [name for name in sorted(_NOT_SOURCE) if (self.root / name).exists()]
+        listed = (
+            prefix + name.rstrip("/")
+            for prefix, repository in self._repositories.items()
+            for name in repository.names("ls-files", "-zoi", "--exclude-standard", "--directory")
+        )
+        # git also lists a folder in which it tracks nothing, though not all of that is ignored.
+        mixed = {str(folder) for file in self.untracked for folder in PurePosixPath(file).parents}
+        return [
+            name
+            for name in listed
+            if TOOL_FOLDERS.isdisjoint(name.split("/"))
+            and not inside(str(self.root / name), str(self._baselines))
+            and name not in mixed
+        ]
+
+    @cached_property
+    def not_checked_out(self) -> frozenset[str]:
+        """The files that a sparse checkout leaves out."""
+        listed = self.repository.names("ls-files", "-zt") if self.repository else []
+        return frozenset(line[2:] for line in listed if line.startswith("S ")) - self.files
+
+    @cached_property
+    def head(self) -> str | None:
+        return self.repository.commit("HEAD") if self.repository else None
+
+    @cached_property
+    def is_dirty(self) -> bool:
+        if self.repository is None:
+            return False
+        # Not git diff, which refreshes the index as it reads it.
+        options = "--porcelain", "-z", "--no-renames", "-uall", "--ignore-submodules=untracked"
+        changed = self.repository.names("status", *options)
+        added = {line[3:] for line in changed if line.startswith("??")}
+        edited = {line[3:] for line in changed} - added
+        has_new_code = any(name.endswith(".py") for name in added & self.files)
+        return has_new_code or any(map(self.is_source, edited))
+
+    @cached_property
+    def _repositories(self) -> dict[str, Repository]:
+        """The repository and its submodules, by the prefix of their files' names."""
+        assert self.repository
+        folders = {file.rpartition("/")[0] for file in self.files}
+        folders |= {str(parent) for folder in folders for parent in PurePosixPath(folder).parents}
+        nested = (f for f in sorted(folders - {"", "."}) if (self.root / f / ".git").exists())
+        return {"": self.repository} | {f"{f}/": Repository(self.root / f) for f in nested}
+
+    @cached_property
+    def _folders_left_out(self) -> tuple[str, ...]:
+        paths = (self._baselines, *map(Path, self.excluded))
+        folders = [
+            p.relative_to(self.root).as_posix() for p in paths if p.is_relative_to(self.root)
+        ]
+        if self.repository:
+            names = self.repository.names("ls-files", "-zo", "--exclude-standard")
+            folders += [n.rpartition("/")[0] for n in names if n.endswith("/pyvenv.cfg")]
+        return tuple(f"{folder}/" for folder in folders)
+
+    def _list(self, repository: Repository, prefix: str) -> Iterator[str]:
+        for name in repository.names("ls-files", "-zco", "--exclude-standard"):
+            path = f"{repository.root}/{name}"
+            if os.path.isfile(path) or os.path.islink(path):
+                yield prefix + name
+            elif os.path.exists(f"{path}/.git"):
+                yield from self._list(Repository(Path(path)), f"{prefix}{name.rstrip('/')}/")
+
+    def _walk(self) -> Iterator[str]:
+        for folder, folders, files in os.walk(self.root):
+            here = Path(folder)
+            folders[:] = [
+                name
+                for name in folders
+                if name not in TOOL_FOLDERS | _NOT_SOURCE and not is_environment(here / name)
+            ]
+            links = [name for name in folders if (here / name).is_symlink()]
+            for name in (*links, *(file for file in files if (here / file).is_file())):
+                yield (here / name).relative_to(self.root).as_posix()

@@ -1,0 +1,88 @@
+"""Seeing which files in some folders were opened, by any process. Only Linux can do this.
+
+An audit hook would slow the timed calls, and would see neither native code nor children.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import struct
+import sys
+from collections.abc import Iterable
+from importlib.util import cache_from_source
+
+# inotify's masks, and the fixed part of its events.
+_OPEN = 0x20
+_OVERFLOW = 0x4000
+_IS_FOLDER = 0x40000000
+_EVENT = struct.Struct("iIII")
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._descriptor = -1
+        if sys.platform == "linux":
+            self._libc = ctypes.CDLL(None)
+            self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        # By the number of each watch: the folder, and whether the watch is on its bytecode.
+        self._watches: dict[int, tuple[str, bool]] = {}
+        self._watched: set[str] = set()
+        self._opened: set[str] = set()
+        self._has_overflowed = False
+        #: False if some folder could not be watched.
+        self.sees_all: bool = self._descriptor >= 0
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def watch(self, folders: Iterable[str], python_folders: Iterable[str]) -> None:
+        """Python opens a module's bytecode instead of its source, so that is watched too.
+
+        A folder that does not exist yet is tried again on the next call.
+        """
+        for folder in folders:
+            self._add(folder, folder)
+        for folder in python_folders:
+            self._add(os.path.dirname(cache_from_source(os.path.join(folder, "a.py"))), folder)
+
+    def poll(self, *, may_lose_events: bool = False) -> None:
+        """Empty the kernel's queue. While a call is repeated, lost events are only repeats."""
+        with contextlib.suppress(BlockingIOError):
+            while self._descriptor >= 0:
+                self._read(os.read(self._descriptor, 1 << 16), may_lose_events)
+
+    def take(self) -> set[str] | None:
+        """The files and folders that were opened since the last time. None if that is not known."""
+        self.poll()
+        opened, is_complete = self._opened, self.sees_all and not self._has_overflowed
+        self._opened, self._has_overflowed = set(), False
+        return opened if is_complete else None
+
+    def _add(self, path: str, folder: str) -> None:
+        if self._descriptor < 0 or path in self._watched or not os.path.isdir(path):
+            return
+        number = self._libc.inotify_add_watch(self._descriptor, os.fsencode(path), _OPEN)
+        self._watched.add(path)
+        self._watches[number] = folder, path != folder
+        if number < 0 and os.access(path, os.R_OK):
+            self.sees_all = False
+
+    def _read(self, events: bytes, may_lose_events: bool) -> None:
+        end = 0
+        while end < len(events):
+            number, mask, _, length = _EVENT.unpack_from(events, end)
+            end += _EVENT.size + length
+            name = os.fsdecode(events[end - length : end].rstrip(b"\0"))
+            if mask & _OVERFLOW:
+                self._has_overflowed = self._has_overflowed or not may_lose_events
+            elif mask & _OPEN and name:
+                folder, is_bytecode = self._watches[number]
+                if is_bytecode:
+                    name = name.partition(".")[0] + ".py"
+                self._opened.add(os.path.join(folder, name) + ("/" if mask & _IS_FOLDER else ""))
+            elif not mask & _OPEN:  # The folder was deleted, and may be made again.
+                self._watched.discard(self._watches[number][0])

@@ -1,0 +1,39 @@
+"""Call counts, from cProfile. Its times are inflated, and serve only as a second opinion."""
+
+from __future__ import annotations
+
+import cProfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+
+from pytest_armprof.worker.lenses import TRACED
+from pytest_armprof.worker.lenses.sightings import Sighting, Traced
+
+
+class Lens:
+    def __init__(self) -> None:
+        self._profile = cProfile.Profile()
+
+    @contextmanager
+    def window(self) -> Iterator[None]:
+        self._profile.enable()
+        try:
+            yield
+        finally:
+            self._profile.disable()
+
+    def sighting(self, timed: float, calls: int) -> Sighting:
+        functions = (
+            Traced(
+                (code.co_filename, code.co_name, code.co_firstlineno, ""),
+                entry.callcount / calls,
+                entry.totaltime * 1e9 / calls,
+            )
+            for entry in self._profile.getstats()
+            if isinstance(code := entry.code, CodeType)
+        )
+        return Sighting(TRACED, functions=tuple(functions))
+
+    def close(self) -> None:
+        self._profile.clear()

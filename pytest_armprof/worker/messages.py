@@ -1,0 +1,91 @@
+"""What the controller and its workers say to each other, as lines of JSON."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_armprof.formats.codec import encode
+from pytest_armprof.gate.values.tests import CollectedTest
+
+# Anything else on the pipe was printed before the worker could move its output away.
+PREFIX = b"\x1earmprof "
+
+# Bound now, so that a test that patches the json module does not affect them.
+_dumps, _loads = json.JSONEncoder().encode, json.JSONDecoder().decode
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The selected performance tests, and enough about the rest to tell which are gone."""
+
+    tests: tuple[CollectedTest, ...] = ()
+    # The ids of all performance tests, selected or not, and the files that were collected whole.
+    known: frozenset[str] = frozenset()
+    whole_files: frozenset[str] = frozenset()
+    # Why a file or folder could not be collected, or skipped itself.
+    errors: dict[str, str] = field(default_factory=dict)
+    # The files that hold performance tests, selected or not.
+    benchmark_files: tuple[str, ...] = ()
+    # The modules and libraries that a worker loaded while it collected.
+    loaded_files: tuple[str, ...] = ()
+    # The heavy packages among those that a fork server could import for it.
+    preloadable: tuple[str, ...] = ()
+
+    def error_of(self, test: str) -> str | None:
+        """The error of its file, of a folder above it, or of the whole run."""
+        file = test.partition("::")[0]
+        for place, error in self.errors.items():
+            if f"{file}/".startswith(f"{place}/"):
+                return error
+        return self.errors.get(".") or self.errors.get("")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a worker is to run. With no ``files`` it collects what the user's arguments select."""
+
+    arguments: tuple[str, ...]
+    files: tuple[str, ...] | None
+    name: str
+    seed: int
+    root: str
+    functions: tuple[str, ...] | None = None
+    is_simulated: bool = False
+    is_traced: bool = False
+    # The folder in which its children are to leave samples of their stacks, if they are.
+    samples_in: str | None = None
+
+
+@dataclass(frozen=True)
+class ServerState:
+    """What a fork server has loaded: files, and top-level modules outside the standard library."""
+
+    files: tuple[str, ...]
+    modules: tuple[str, ...]
+    is_forkable: bool
+
+
+@dataclass(frozen=True)
+class ForkRequest:
+    """What a fresh worker would be started with, and so what a fork must switch to."""
+
+    folder: str
+    variables: dict[str, str]
+    # The side's virtual environment: its folder, its Python and its site-packages.
+    prefix: str
+    python: str
+    site: str
+
+
+def pack(kind: str, value: object) -> bytes:
+    return PREFIX + _dumps([kind, encode(value)]).encode() + b"\n"
+
+
+def unpack(line: bytes) -> tuple[str, Any] | None:
+    _, found, text = line.partition(PREFIX)
+    try:
+        return tuple(_loads(text.decode())) if found else None
+    except ValueError:
+        return None

@@ -1,0 +1,102 @@
+"""What measuring needs of workers, whichever way they are started."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from pytest_armprof.gate.values.rounds import Finished, ReachedCall
+from pytest_armprof.sides.side import Side
+from pytest_armprof.worker.messages import Collection
+from pytest_armprof.worker.timer import Timer
+
+
+class Worker(Timer, Protocol):
+    """A run of pytest that stops in each measured call, and then times it on request."""
+
+    collection: Collection
+
+    @property
+    def alive(self) -> bool: ...
+
+    def wait_until_ready(self) -> None: ...
+
+    def run(self, test: str, idle_limit: float | None) -> ReachedCall | Finished:
+        """If it has taken ``idle_limit`` seconds and uses no CPU, it is killed as stalled."""
+
+    def proceed(self, idle_limit: float | None) -> ReachedCall | Finished:
+        """Let the test go on to its next measured call, or to its end."""
+
+    def has_children(self) -> bool: ...
+
+    def memory(self) -> int: ...
+
+    def ask_to_stop(self) -> None: ...
+
+    def wait_to_stop(self) -> None: ...
+
+    def kill(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """Where one worker runs, and what it collects."""
+
+    side: Side
+    is_old: bool = False
+    # From the rootdir. With None, it collects what the user's arguments select.
+    files: tuple[str, ...] | None = None
+    # The only test functions that it need collect there, once their names are known.
+    functions: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class LaunchOptions:
+    """Shared by the workers that are to be compared, since they must be started alike."""
+
+    # All of those workers, the new side's first.
+    workers: tuple[WorkerSpec, ...] = ()
+    seed: int = 1
+    # Which fork server to use. Its forks share a hash seed and a memory layout. None is any.
+    server: int | None = None
+    # The simulated instrument to run them under.
+    simulator: str | None = None
+    # Whether to sample the stacks of their children, which slows those.
+    samples_children: bool = False
+    # Whether to record the functions that run, which makes times useless.
+    is_traced: bool = False
+
+
+class Launcher(Protocol):
+    def start(self, spec: WorkerSpec, options: LaunchOptions) -> Worker: ...
+
+
+class WorkerError(Exception):
+    """The worker died or hung, and has been killed."""
+
+    def __init__(self, worker: Worker, message: str) -> None:
+        super().__init__(message)
+        self.worker = worker
+
+
+class StalledError(WorkerError):
+    """It sat waiting, perhaps for something that the other side holds."""
+
+
+class TestEndedError(Exception):
+    """The test ended while it was being measured."""
+
+    def __init__(self, worker: Worker, finished: Finished) -> None:
+        super().__init__(finished.reason or "the call raised an error, which the test caught")
+        self.worker = worker
+
+
+def collect(launcher: Launcher, spec: WorkerSpec) -> Collection:
+    worker = launcher.start(spec, LaunchOptions((spec,)))
+    try:
+        worker.wait_until_ready()
+        worker.ask_to_stop()
+        worker.wait_to_stop()
+    finally:
+        worker.kill()
+    return worker.collection
