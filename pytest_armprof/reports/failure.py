@@ -6,7 +6,7 @@ import shlex
 
 from pytest_armprof.escaping import one_line, without_controls
 from pytest_armprof.gate.layers import what_grew
-from pytest_armprof.model import INSTALLED, Benchmark, FunctionChange, parent_in
+from pytest_armprof.model import INSTALLED, OPERATORS, Benchmark, FunctionChange, parent_in
 from pytest_armprof.reports.text import confidence, growth, remarks, table
 from pytest_armprof.units import listed, percent, plural, quantity
 
@@ -53,6 +53,8 @@ def _headline(benchmark: Benchmark) -> str:
     if _breaks_budget(benchmark):
         took, budget = (quantity(v or 0, benchmark.unit) for v in (benchmark.new, benchmark.budget))
         return f"takes {took}; the budget is {budget}"
+    if benchmark.unit == OPERATORS:
+        return "has a layer on the CPU that was not there before"
     worse = "slower" if benchmark.unit == "ns" and benchmark.metric != "cpu_time" else "higher"
     size = f"{percent((benchmark.ratio or 1) - 1)} {worse}"
     if interval := confidence(benchmark):

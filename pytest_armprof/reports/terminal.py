@@ -98,7 +98,7 @@ def _readings(benchmark: Benchmark) -> list[str]:
 
 
 def _advice(benchmark: Benchmark) -> list[str]:
-    if benchmark.verdict == "inconclusive":
+    if benchmark.verdict == "inconclusive" and benchmark.method != "direct":
         return [
             "INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."
         ]
