@@ -2,7 +2,7 @@
 
 
 class ArmprofError(Exception):
-    """Something the user can put right. The message names the cause and the next step."""
+    """An error that the user can fix. The message names the cause and the next step."""
 
 
 class UnavailableError(ArmprofError):

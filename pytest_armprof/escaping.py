@@ -1,4 +1,4 @@
-"""Keeping users' names as text, in terminals, CI logs and XML."""
+"""Escaping users' text for terminals, CI logs and XML."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import re
 _CONTROL = re.compile(
     "[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-# GitHub obeys a line that starts with ::, however it is indented. It, Azure and TeamCity also
-# obey ##[, ##vso[ and ##teamcity[ anywhere in a line.
+# GitHub Actions runs a line that starts with :: as a command, however it is indented. It, Azure
+# and TeamCity also run ##[, ##vso[ and ##teamcity[ anywhere in a line.
 _COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\w*\[)", re.MULTILINE)
 
 
@@ -22,7 +22,7 @@ def one_line(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Whole lines on their way to a terminal or a log, which must not obey them."""
+    """Escape control characters and CI commands, in whole lines for a terminal or a log."""
     return _COMMAND.sub(
         lambda match: f"{match[1] or ''}\\x{ord(match[0][-1]):x}", without_controls(text)
     )

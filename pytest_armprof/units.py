@@ -1,4 +1,4 @@
-"""Quantities as people write and read them."""
+"""Parsing and formatting amounts, units and percentages."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def parse_threshold(value: object) -> float:
 
 
 def base_unit(unit: str) -> tuple[str, float]:
-    """``"ms"`` as so many ns, and ``"KiB"`` as so many bytes. Any other unit stands for itself."""
+    """The base unit and the factor to it: ``("ns", 1e6)`` for ``"ms"``. Unknown units are kept."""
     for base, sizes in _SPELLINGS.items():
         if unit.lower() in sizes:
             return base, sizes[unit.lower()]
@@ -65,12 +65,16 @@ def parse_amount(value: object) -> tuple[float, str]:
 
 def quantity(value: float, unit: str = "ns") -> str:
     """Three significant figures and a fitting unit. ASCII, so that any console can print it."""
-    scales = NANOSECONDS if unit == "ns" else _BYTES if unit == "bytes" else _COUNTS
+    scales = {"ns": NANOSECONDS, "bytes": _BYTES}.get(unit, _COUNTS)
     name = next((n for n, size in scales.items() if abs(value) >= size * 0.9995), [*scales][-1])
     scaled = value / scales[name]
-    decimals = 0 if abs(scaled) >= 99.95 else 1 if abs(scaled) >= 9.995 else 2
     is_whole_count = scales is _COUNTS and not name and scaled.is_integer()
-    number = f"{scaled:.{0 if is_whole_count else decimals}f}"
+    if is_whole_count or abs(scaled) >= 99.95:
+        number = f"{scaled:.0f}"
+    elif abs(scaled) >= 9.995:
+        number = f"{scaled:.1f}"
+    else:
+        number = f"{scaled:.2f}"
     return f"{number}{name} {unit}" if scales is _COUNTS else f"{number} {name}"
 
 

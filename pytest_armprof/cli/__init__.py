@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(printable(f"armprof: {error}"), file=sys.stderr)
         return 2
     except BrokenPipeError:
-        # The reader has gone, as head does. Python would complain again as it exits.
+        # The pipe was closed, as by `head`. This stops a second error when Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 2
 
@@ -71,12 +71,18 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("bad", metavar="BAD", nargs="?", default="HEAD", help="default: HEAD")
 
     compare = command("compare", files.compare)
-    compare.add_argument("old", type=Path, help="a profile, log, report or baseline folder")
-    compare.add_argument("new", type=Path, help="the same, or any other of those")
+    compare.add_argument(
+        "old",
+        type=Path,
+        help="a profile, log or report, or a folder of baselines or of Vela's output",
+    )
+    compare.add_argument("new", type=Path, help="the same, for the new code")
     compare.add_argument("--threshold", default="5%", help="the slowdown that fails (default: 5%%)")
     for name, text in (("gate", "also gate these layers"), ("accept", "do not fail on these")):
         compare.add_argument(f"--{name}", action="append", default=[], metavar="GLOB", help=text)
-    compare.add_argument("--fail-inconclusive", action="store_true", help="exit 1 when in doubt")
+    compare.add_argument(
+        "--fail-inconclusive", action="store_true", help="also exit 1 if inconclusive"
+    )
     for kind in files.RENDERERS:
         compare.add_argument(f"--{kind}", type=Path, metavar="FILE", help=f"also write {kind}")
 
@@ -110,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     history = command("history", files.history)
     history.add_argument("words", nargs="*", metavar="DIR_OR_GLOB")
     history.add_argument(
-        "--threshold", default="5%", help="the step that would fail (default: 5%%)"
+        "--threshold", default="5%", help="the slowdown to point out (default: 5%%)"
     )
     history.add_argument("--html", type=Path, metavar="FILE", help="also draw it on a page")
     return parser

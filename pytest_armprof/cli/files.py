@@ -13,7 +13,7 @@ from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import printable
 from pytest_armprof.explain.history import gather
-from pytest_armprof.formats import armnn_export, exports, json_text, native
+from pytest_armprof.formats import armnn_export, exports, json_text, native, vela_folder
 from pytest_armprof.formats.files import check_writable, decode_text, read_bytes, write_text
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.gate import comparison
@@ -47,7 +47,7 @@ def compare(given: Namespace) -> int:
         raise ArmprofError("two reports were given the same file; give each its own")
     for path in outputs.values():
         _check_output(path, given.old, given.new)
-    # A file says which machine it is from, and so which of a folder's baselines to take.
+    # Load a file before a folder: its machine decides which of the folder's baselines to use.
     machines, loaded = [this_machine().name], {}
     for path in sorted({given.old, given.new}, key=Path.is_dir):
         loaded[path] = _load(path, machines)
@@ -165,7 +165,7 @@ def merge(given: Namespace) -> int:
 
 
 def history(given: Namespace) -> int:
-    """Show benchmarks' courses over the commits of their baselines, or a folder of reports.
+    """Show how benchmarks changed over the commits of their baselines, or a folder of reports.
 
     Takes a folder (default: .armprof), and globs that choose among its benchmarks.
     """
@@ -186,6 +186,8 @@ def history(given: Namespace) -> int:
 def _load(path: Path, machines: Sequence[str] = ()) -> Report:
     from pytest_armprof.plugin.extensions import readers
 
+    if vela_folder.is_vela_folder(path):
+        return vela_folder.read(path, lambda file: sources.load_file(file, readers(None)))
     return sources.load(path, machines, readers(None))
 
 
@@ -197,7 +199,9 @@ def _history(folder: Path, patterns: list[str]) -> list[Series]:
     chosen = [s for s in series if any(glob_matches(s.id, f"*{p}*") for p in patterns or [""])]
     if not chosen:
         known = ", ".join(dict.fromkeys(one.id for one in series[:10]))
-        raise ArmprofError(f"{' '.join(patterns)} is no folder and no benchmark; there is: {known}")
+        raise ArmprofError(
+            f"{' '.join(patterns)} matches no folder or benchmark; choose from: {known}"
+        )
     return chosen
 
 
@@ -227,7 +231,7 @@ def _emit(output: Path | None, text: str) -> None:
     if output:
         write_text(output, text)
     else:
-        # UTF-8 whatever the console uses, since this is a file on its way somewhere.
+        # Always UTF-8, whatever the console uses, because this is usually redirected to a file.
         sys.stdout.flush()
         sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
 

@@ -52,7 +52,7 @@ class _Writer:
         return f"{INFERENCE}_#{number}", {"Benchmark": benchmark.id, "Name": root.name, **event}
 
     def _adopt(self, details: tuple[Description, ...]) -> None:
-        """Benchmarks measured in different processes may use one GUID for different things."""
+        """Add details to the graph, with a new GUID where another process used the same one."""
         self._guids = {}
         for item in details:
             taken = self.graph.get(item.guid, item) != item
@@ -80,7 +80,7 @@ class _Writer:
 
 
 def _is_plain_kernel(node: Stats) -> bool:
-    """Whether a measurement, which is how Arm NN writes a kernel, can hold all of it."""
+    """Whether it can be written as Arm NN writes a kernel: as a measurement, not an event."""
     extras = node.guid is not None or node.children or node.counters
     return node.kind == "kernel" and not extras and not node.name.startswith((WALL_CLOCK, COUNTER))
 

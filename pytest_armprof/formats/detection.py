@@ -1,11 +1,11 @@
-"""Giving a file to the readers that know it."""
+"""Finding the readers that recognise a file, and joining what they read."""
 
 from __future__ import annotations
 
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -13,15 +13,19 @@ from pytest_armprof.formats import json_text, native
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.stages import Stage, benchmarks_of
+from pytest_armprof.gate import tool_rules
 from pytest_armprof.model import Baseline, Benchmark, Report
 
 _OURS = re.compile(r'"(?:schema_version|verdict)"\s{0,9}:|"format"\s{0,9}:\s{0,9}"armprof-')
-# What a reader raises when a field that it counts on is missing or of another type.
+# The errors that a reader raises when a field is missing or has the wrong type.
 _MALFORMED = LookupError, TypeError, ValueError, AttributeError, ArithmeticError, csv.Error
 
 
 class Reader(Protocol):
-    """A module or an object. It is asked to read any file that holds one of its ``marks``."""
+    """A module or an object. It is asked to read any file that holds one of its ``marks``.
+
+    It may also have ``failures``: the phrases that its tool prints only when a run failed.
+    """
 
     @property
     def name(self) -> str: ...
@@ -33,7 +37,7 @@ class Reader(Protocol):
 
 
 def read_any(log: Log, readers: Sequence[Reader]) -> Report | Baseline:
-    """Whatever it holds. Raises InvalidFileError, saying where it went wrong."""
+    """Read a report, a baseline or a tool's output. Raises InvalidFileError for anything else."""
     start = next(log._raw_chunks(), "").lstrip()
     if not start:
         raise InvalidFileError("it is empty")
@@ -41,13 +45,18 @@ def read_any(log: Log, readers: Sequence[Reader]) -> Report | Baseline:
         document = json_text.parse("".join(log._raw_chunks()))
         if not {"machine_info", "context"} & document.keys():
             return native.from_document(document)
-    marks = log._marks(mark for reader in readers for mark in reader.marks)
-    found = (_read(reader, log) for reader in readers if not marks.isdisjoint(reader.marks))
+    failed_lines = log._search(
+        (mark for reader in readers for mark in reader.marks),
+        (failure for reader in readers for failure in getattr(reader, "failures", ())),
+    )
+    found = (_checked(reader, log, failed_lines) for reader in readers if log._holds(*reader.marks))
     if reports := [report for report in found if report.benchmarks or report.details]:
         report = joined(reports)
         return replace(report, notes=(*log._notes, *report.notes))
     if start[0] == "{":
         json_text.parse("".join(log._raw_chunks()))
+    if failed_lines:
+        raise _failed_run(min(failed_lines.values()))
     last = max((log.line_number for line in log.lines() if line.strip()), default=1)
     raise InvalidFileError(
         f"up to its end at line {last} it holds nothing that can be read; give a report, a "
@@ -56,10 +65,12 @@ def read_any(log: Log, readers: Sequence[Reader]) -> Report | Baseline:
 
 
 def joined(reports: Sequence[Report]) -> Report:
-    """Where two hold the same benchmark, the first with the most parts stands."""
+    """One report from several outputs of the same run."""
     chosen: dict[str, Benchmark] = {}
     for benchmark in itertools.chain.from_iterable(report.benchmarks for report in reports):
-        chosen[benchmark.id] = max(chosen.get(benchmark.id, benchmark), benchmark, key=_parts)
+        earlier = chosen.get(benchmark.id, benchmark)
+        best = max(earlier, benchmark, key=_priority)
+        chosen[benchmark.id] = replace(best, info=earlier.info | benchmark.info | best.info)
     return replace(
         reports[0],
         benchmarks=tuple(chosen.values()),
@@ -69,8 +80,29 @@ def joined(reports: Sequence[Report]) -> Report:
     )
 
 
-def _parts(benchmark: Benchmark) -> int:
-    return sum(len(node.children) for node in benchmark.tree)
+def _priority(benchmark: Benchmark) -> tuple[bool, int]:
+    """Of two copies of a benchmark, a failure is kept, and otherwise the one with more parts."""
+    return benchmark.failed, sum(len(node.children) for node in benchmark.tree)
+
+
+def _checked(reader: Reader, log: Log, failed_lines: Mapping[str, str]) -> Report:
+    """What the reader finds, with nothing measured if its tool said that the run failed."""
+    failures = getattr(reader, "failures", ())
+    line = next((failed_lines[failure] for failure in failures if failure in failed_lines), None)
+    if line is None:
+        return _read(reader, log)
+    try:
+        report = _read(reader, log)
+    except InvalidFileError:
+        raise _failed_run(line) from None
+    reason = str(_failed_run(line))
+    return replace(
+        report, benchmarks=tuple(tool_rules.failed(b, reason) for b in report.benchmarks)
+    )
+
+
+def _failed_run(line: str) -> InvalidFileError:
+    return InvalidFileError(f"the run failed at {line}; fix that and run it again")
 
 
 def _read(reader: Reader, log: Log) -> Report:
@@ -82,5 +114,5 @@ def _read(reader: Reader, log: Log) -> Report:
     except _MALFORMED as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise InvalidFileError(
-            f"it looks like the output of {reader.name}, but cannot be read ({problem:.150})"
+            f"it looks like the output of {reader.name}, but cannot be read ({problem:.200})"
         ) from None

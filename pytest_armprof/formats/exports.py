@@ -8,6 +8,7 @@ import json
 import re
 from typing import Any
 
+from pytest_armprof.escaping import without_controls
 from pytest_armprof.model import TIME, Benchmark, Report, changes_of
 
 
@@ -31,7 +32,8 @@ def as_csv(report: Report) -> str:
 
 
 def _as_text(cell: str) -> str:
-    """An apostrophe stops a spreadsheet from running a cell as a formula."""
+    """Escape control characters, and stop a spreadsheet from running the cell as a formula."""
+    cell = re.sub("[^\t\r\n]+", lambda match: without_controls(match[0]), cell)
     return f"'{cell}" if re.match("[\t\r\n]|\\s*[-=+@\uff0b\uff0d\uff1d\uff20]", cell) else cell
 
 

@@ -1,4 +1,4 @@
-"""Reading text however it was saved, and writing it so that a crash loses nothing."""
+"""Reading text in any Unicode encoding, and writing files atomically."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def cannot_read(path: Path, error: OSError) -> ArmprofError:
 def encoding_of(data: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    # What is valid in none of them is UTF-8 with stray bytes, as from a serial line.
+    # If no encoding fits, assume UTF-8 with stray bytes, as from a serial line.
     return getattr(from_bytes(data[:4096], cp_isolation=_ENCODINGS).best(), "encoding", "utf_8")
 
 
@@ -74,13 +74,13 @@ def write_all(files: Mapping[Path, str], staging: Path | None = None) -> None:
         raise cannot_write(path, error) from None
     finally:
         for temporary in staged.values():
-            with contextlib.suppress(OSError):  # It is in place, or could never be made.
+            with contextlib.suppress(OSError):  # It was renamed, or never created.
                 temporary.unlink()
 
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
     """Fail now, not after minutes of measuring, if ``path`` cannot be written."""
-    # As when --armprof-json is taken for a flag, and swallows the test file after it.
+    # This happens if --armprof-json is given no value, and takes the test file after it.
     if not folder and path.suffix.lower() in (".py", ".toml", ".ini", ".cfg"):
         raise ArmprofError(f"{path} is named like source code; give the report a name of its own")
     try:
@@ -99,9 +99,7 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
 
 
 def cannot_write(path: Path | None, error: OSError) -> ArmprofError:
-    return ArmprofError(
-        f"cannot write {path}: {error.strerror}; put that right or choose another path"
-    )
+    return ArmprofError(f"cannot write {path}: {error.strerror}; fix that or choose another path")
 
 
 def _encoded(text: str) -> bytes:

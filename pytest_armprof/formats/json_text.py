@@ -37,7 +37,7 @@ def parse(text: str) -> Any:
 
 @contextmanager
 def refusing(text: str) -> Iterator[None]:
-    """Held over the decoding of ``text``, to say what is wrong with it and where."""
+    """Turn errors from decoding ``text`` into InvalidFileError, with the cause and position."""
     try:
         yield
     except json.JSONDecodeError as error:
@@ -66,7 +66,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def check_values(value: Any, path: tuple[str | int, ...] = ()) -> None:
-    """Refuse what a JSON Schema cannot: NaN, infinities, and depth."""
+    """Refuse NaN, infinities and deep nesting, which a JSON Schema cannot check."""
     if len(path) > MAX_NESTING:
         raise too_deep()
     if not isinstance(value, dict | list):
@@ -110,7 +110,7 @@ def _validator(name: str) -> Any:
 
 
 def _inlined(schema: Any, definitions: dict[str, Any], inside: tuple[str, ...]) -> Any:
-    """The schema with references replaced, as far as they do not recur. Each one is slow."""
+    """The schema with references inlined, because they are slow. Recursion stops at depth 3."""
     if not isinstance(schema, dict):
         return schema
     name = schema.get("$ref", "").removeprefix("#/$defs/")

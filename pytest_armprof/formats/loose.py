@@ -1,4 +1,4 @@
-"""Timings that a firmware prints in words of its own, between the lines of a known format."""
+"""Timings that firmware prints in its own wording, between the lines of a known format."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ _MOST_QUOTED = 3
 
 @lru_cache(1024)
 def _has_hint(line: str) -> bool:
-    """Most of a long log is the same few lines."""
+    """Whether the line may hold a timing. Cached, because long logs repeat their lines."""
     return bool(_HINT.search(line.lower()))
 
 
 class Loose:
-    """Reads each as a stage of its own, named by the words before its number."""
+    """Reads each such timing as a stage, named by the words before its number."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -63,10 +63,10 @@ class Loose:
     def stages(self) -> Iterator[Stage]:
         if self._found:
             names = listed(dict.fromkeys(name for name, _ in self._found))
-            self._log.note(
-                f"These timings are in no known form, and were read as they stand: {names}."
-            )
+            self._log.note(f"Also read these timings, which are in no known form: {names}.")
         if self._unread:
-            self._log.note(f"Not read, though like a timing: {'; '.join(self._unread)}.")
+            self._log.note(
+                f"These lines look like timings, but could not be read: {'; '.join(self._unread)}."
+            )
         for (name, unit), samples in self._found.items():
             yield Stage(name, samples, unit, incidental=bool(_NOT_INFERENCE.search(name)))

@@ -28,7 +28,9 @@ def unjudged(
     identity: str, samples: Sequence[float], metric: str = TIME, unit: str = "ns", **fields: Any
 ) -> Benchmark:
     fields = {"new": median(samples), "new_samples": (*samples,), **fields}
-    return Benchmark(identity, "new", None, None, None, metric=metric, unit=unit, **fields)
+    return Benchmark(
+        identity, "new", method=None, ratio=None, interval=None, metric=metric, unit=unit, **fields
+    )
 
 
 def numbers(values: object, where: str, scale: float = 1) -> list[float]:

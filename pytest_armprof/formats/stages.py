@@ -1,4 +1,4 @@
-"""What a reader finds in a tool's output, and the benchmarks that are made of that."""
+"""The stages that a reader finds in a tool's output, and how they become benchmarks."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
+from typing import Any
 
 from pytest_armprof.formats import series
 from pytest_armprof.formats.json_text import InvalidFileError
-from pytest_armprof.model import TIME, Benchmark, Counter, Kind, Stats, numbered
+from pytest_armprof.gate import tool_rules
+from pytest_armprof.model import OPERATORS, TIME, Benchmark, Counter, Kind, Stats, numbered
 from pytest_armprof.units import base_unit
 
 # More samples than this are thinned to evenly spaced ranks, which keeps their percentiles.
@@ -28,7 +30,7 @@ class Stage:
     name: str
     samples: Sequence[float]
     unit: str = "ns"
-    # What was counted. A time needs none, and anything else goes by its unit if it has none.
+    # The name of what was counted. The default is the unit, or "time" for a unit of time.
     counter: str = ""
     parts: Sequence[tuple[str, float]] = ()
     summary: Mapping[str, float] = field(default_factory=dict)
@@ -36,20 +38,46 @@ class Stage:
     incidental: bool = False
     # Why the tool did not measure it, if it says so.
     failure: str = ""
+    # How many inferences each sample is the sum of.
+    inferences: int = 1
+    # A figure such as memory, printed beside the tool's main cost. Alone, it cannot pass.
+    secondary: bool = False
+    # By the name of a part, why the tool left it on the CPU.
+    reasons: Mapping[str, str] = field(default_factory=dict)
 
 
 def with_placement(parts: Iterable[tuple[str, str, float, bool]]) -> list[tuple[str, float]]:
-    """From each operator's name, kind, cost and whether an accelerator ran it."""
+    """Labelled parts, from each operator's name, kind, cost and whether an accelerator ran it."""
     every = list(parts)
     is_mixed = any(is_offloaded for *_, is_offloaded in every)
     labelled = []
     for name, kind, cost, is_offloaded in every:
-        about = " ".join(filter(None, (kind, "on CPU" * (is_mixed and not is_offloaded))))
+        about = f"{kind} on CPU".strip() if is_mixed and not is_offloaded else kind
         labelled.append((f"{name} ({about})" if about else name, cost))
     return labelled
 
 
+def cpu_layers(name: str, layers: Sequence[tuple[str, str]], count: int | None = None) -> Stage:
+    """The layers that a stage's cost leaves out because they run on the CPU, with the reasons.
+
+    ``count`` is for a tool that counts more layers than it names.
+    """
+    labels = numbered(label for label, _ in layers)
+    reasons = {label: why for label, (_, why) in zip(labels, layers, strict=True) if why}
+    return Stage(
+        name,
+        [len(layers) if count is None else count],
+        OPERATORS,
+        tool_rules.CPU_OPERATORS,
+        parts=[(label, 1) for label in labels],
+        secondary=True,
+        reasons=reasons,
+    )
+
+
 class _Repeats:
+    """Collects the stages of one name and counter."""
+
     def __init__(self, first: Stage) -> None:
         self.first, self.failure = first, ""
         self.unit, _ = base_unit(first.unit)
@@ -62,8 +90,11 @@ class _Repeats:
         if unit != self.unit:
             raise InvalidFileError(f"{stage.name!r} is in both {self.unit} and {unit}")
         self.failure = self.failure or stage.failure
-        self.samples.extend(_scaled(stage.samples, size, stage.name))
-        self.runs_with_parts += bool(stage.parts)
+        samples = tool_rules.per_inference(stage.samples, stage.inferences)
+        self.samples.extend(_scaled(samples, size, stage.name))
+        if not stage.parts:
+            return
+        self.runs_with_parts += 1
         names = numbered(name or "(unnamed)" for name, _ in stage.parts)
         costs = _scaled([cost for _, cost in stage.parts], size, f"a part of {stage.name}")
         for name, cost in zip(names, costs, strict=True):
@@ -76,8 +107,8 @@ class _Repeats:
         name, metric = first.name or "(unnamed)", first.counter or (TIME if unit == "ns" else unit)
         identity = name if metric == TIME else f"{name} ({metric})"
         if self.failure or not self.samples:
-            blank = Benchmark(identity, "error", None, None, None, metric=metric, unit=unit)
-            return replace(blank, failed=True, notes=(self.failure or "it has no samples",))
+            blank = series.unjudged(identity, [0], metric, unit, incidental=first.incidental)
+            return tool_rules.failed(blank, self.failure or "it has no samples")
         samples, size = self.samples, base_unit(first.unit)[1]
         given = {key: value for key, value in first.summary.items() if len(samples) == 1}
         count = int(series.numbers([given.pop("count", len(samples))], "the count")[0]) or 1
@@ -102,8 +133,13 @@ class _Repeats:
             for label, costs in self.parts.items()
         )
         tree = (node(name, total, tuple(parts)),)
+        info: dict[str, Any] = dict(given)
+        if first.secondary:
+            info[tool_rules.SECONDARY] = True
+        if first.reasons:
+            info[tool_rules.REASONS] = dict(first.reasons)
         return series.unjudged(
-            identity, samples, metric, unit, tree=tree, info=given, incidental=first.incidental
+            identity, samples, metric, unit, tree=tree, info=info, incidental=first.incidental
         )
 
 
@@ -126,5 +162,5 @@ def benchmarks_of(stages: Iterable[Stage]) -> Iterator[Benchmark]:
 
 
 def of_run(name: str, run: int) -> str:
-    """Two runs of a tool in one log may be of different models, so they are kept apart."""
+    """A stage's name in the nth run of a log. Runs may be of different models, so names differ."""
     return f"{name}#{run}" if run > 1 else name

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.gate import layers, matching, stored, verdict
+from pytest_armprof.gate import layers, matching, stored, tool_rules, verdict
 from pytest_armprof.gate.budget import Budget
 from pytest_armprof.gate.checks import Decision, NotCompared, Pair, Result, Samples, settled
 from pytest_armprof.gate.paired import Paired
@@ -28,18 +28,21 @@ from pytest_armprof.units import listed
 
 _MISSING = NotCompared(
     "the old run has it, and the new one does not",
-    "check that the run was whole; if it was removed on purpose, use --accept",
+    "check that the run finished; if it was removed on purpose, use --accept",
 )
 _ONE_MORE = NotCompared(
     "the old run has fewer stages of this name, so nothing says which of them this is",
     "compare runs that do the same things; if the stage was added on purpose, accept it",
 )
+_MAIN_COST = "Inference (speed)"
 _NUMBER = re.compile(r"#\d+(?= \(|$)")
 _NOTHING = NotCompared("there is no earlier measurement of it", "", "nothing")
 
 
 @dataclass(frozen=True)
 class Terms:
+    """The settings of one comparison."""
+
     threshold: float
     gate: Sequence[str] = ()
     # By a benchmark's id: its budget, and the pairs of runs that were taken of it.
@@ -48,7 +51,7 @@ class Terms:
     # The metrics with a threshold of their own, and the benchmarks that have only a budget.
     thresholds: Mapping[str, float] = field(default_factory=dict)
     only_budgeted: Container[str] = ()
-    # Why a stronger comparison could not be made, and caveats on whose code each side is of.
+    # Why a stronger comparison could not be made, and doubts about which code each side ran.
     gaps: Sequence[NotCompared] = ()
     caveats: tuple[str, ...] = ()
 
@@ -75,7 +78,7 @@ def measurement_of(benchmark: Benchmark) -> Measurement:
 
 
 def with_repeats_joined(old: Sequence[Measurement], new: Sequence[Benchmark]) -> list[Measurement]:
-    """Format version 1 kept a few repeats of a block apart, as if they were stages."""
+    """Join the repeats of a block that format version 1 stored as separate stages."""
     runs = {benchmark.id: len(benchmark.new_samples) for benchmark in new}
     groups: dict[str, list[Measurement]] = {}
     for measured in old:
@@ -108,10 +111,17 @@ def of_reports(old: Report, new: Report, threshold: float, gate: Sequence[str] =
     earlier, chosen, renamed = _matched(old.benchmarks, chosen)
     earlier = with_repeats_joined(earlier, chosen)
     judged = compare(earlier, chosen, Terms(threshold, gate))
+    failures = {b.id: b for b in old.benchmarks if b.verdict == "error" and b.test is None}
+    judged = [
+        verdict.conclude(b, [tool_rules.old_run_failed(failures[b.id])], Claims((), (), ()))
+        if b.id in failures and b.new is not None
+        else b
+        for b in judged
+    ]
     present = skipped | {benchmark.id for benchmark in chosen}
-    gone = [measured.id for measured in earlier if measured.id not in present]
+    gone = [m.id for m in earlier if m.id not in present and m.metric != tool_rules.NPU_MACS]
     is_board = bool(old.machine and "board" in old.machine.facts)
-    # A test can be removed or left unselected, but a stage that a log lacks did not finish.
+    # A missing test may be removed or unselected. A stage missing from a log did not finish.
     stages = {b.id for b in old.benchmarks if not b.incidental and (b.test is None or is_board)}
     judged += [missing(name, None, _MISSING) for name in gone if name in stages]
     if gone := [name for name in gone if name not in stages]:
@@ -126,7 +136,10 @@ def of_reports(old: Report, new: Report, threshold: float, gate: Sequence[str] =
 def _matched(
     old: Sequence[Benchmark], new: Sequence[Benchmark]
 ) -> tuple[list[Measurement], list[Benchmark], list[str]]:
-    """Both sides with counterparts under one id, and a note on each sum that took."""
+    """Both sides, with the same id for benchmarks that match.
+
+    Renamed scopes are matched as a sum. The third value has a note on each such sum.
+    """
     earlier: dict[str | None, list[Measurement]] = {}
     later: dict[str | None, list[Benchmark]] = {}
     for benchmark in old:
@@ -165,17 +178,21 @@ def _is_scope(measured: Measurement, test: str) -> bool:
 
 def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) -> list[Benchmark]:
     """Each of ``new`` with its verdict, and one more for each layer that ``gate`` names."""
-    before, judged = {measured.id: measured for measured in old}, []
+    later = {benchmark.id: measurement_of(benchmark) for benchmark in new}
+    before = tool_rules.with_cpu_layers({measured.id: measured for measured in old}, later)
+    judged = []
     is_blank = not any(benchmark.new for benchmark in new)
+    new = [benchmark for benchmark in new if benchmark.metric != tool_rules.NPU_MACS]
     for benchmark in new:
         if benchmark.new is None:
             judged.append(benchmark)
             continue
-        after, earlier = measurement_of(benchmark), before.get(benchmark.id)
+        after, earlier = later[benchmark.id], before.get(benchmark.id)
         blank = _without_verdict(benchmark, terms.thresholds.get(benchmark.metric, terms.threshold))
         limit = terms.budgets.get(benchmark.id)
-        # Files cannot show which code or inputs they are of, beyond what their own runs doubted.
-        doubts = [f"Its own run left it uncompared: {benchmark.reason}."] * bool(benchmark.reason)
+        doubts = []
+        if benchmark.reason:
+            doubts.append(f"Its own run left it uncompared: {benchmark.reason}.")
         if earlier and earlier.call and after.call and earlier.call.shape != after.call.shape:
             doubts.append("The two runs gave it arguments of other types or sizes.")
         ours = replace(terms, caveats=(*terms.caveats, *doubts))
@@ -183,10 +200,19 @@ def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) 
             ours = replace(ours, gaps=(*ours.gaps, _ONE_MORE))
         if not after.value and (is_blank or (limit and after.unit != OPERATORS)):
             ours = replace(ours, gaps=(*ours.gaps, replace(ZEROED, cause="escape")))
-        whole = _judged(replace(blank, budget=limit), earlier, after, len(new), ours)
+        result = tool_rules.checked(
+            _result(blank, earlier, after, len(new), ours), blank, before, later
+        )
+        whole = _judged(replace(blank, budget=limit), earlier, after, result, ours)
         judged.append(whole)
         if earlier and whole.changes:
             judged += _layers(blank, earlier, after, ours)
+    compared = [b for b in new if b.id in before or b.new is None]
+    is_asked_for = any(b.id in terms.budgets or is_named(b.id, terms.gate) for b in compared)
+    if tool_rules.lacks_main_cost(compared) and not is_asked_for:
+        test = compared[0].test
+        identity = f"{test}::{_MAIN_COST}" if test else _MAIN_COST
+        judged.append(missing(identity, test, tool_rules.NO_MAIN_COST))
     return judged
 
 
@@ -210,24 +236,34 @@ def _without_verdict(benchmark: Benchmark, threshold: float) -> Benchmark:
     )
 
 
-def _judged(
+def _result(
     blank: Benchmark, old: Measurement | None, new: Measurement, comparisons: int, terms: Terms
-) -> Benchmark:
-    samples = Samples((new,))
-    result = Recorded(old, blank.threshold or 0, comparisons).judge(samples) if old else _NOTHING
+) -> Result:
+    """The result of comparing the two values, or the pairs of runs if there are any."""
+    if old is None:
+        return _NOTHING
+    result = Recorded(old, blank.threshold or 0, comparisons).judge(Samples((new,)))
     if (pairs := terms.pairs.get(blank.id)) and not isinstance(result, NotCompared):
         result = settled(Paired(blank.threshold or 0, comparisons).judge(Samples((), (*pairs,))))
         if isinstance(result, Decision):
-            result = replace(result, old=new.value / (result.ratio or 1))
-            blank = replace(blank, pairs=len(pairs))
+            return replace(result, old=new.value / (result.ratio or 1))
+    return result
+
+
+def _judged(
+    blank: Benchmark, old: Measurement | None, new: Measurement, result: Result, terms: Terms
+) -> Benchmark:
+    if isinstance(result, Decision):
+        blank = replace(blank, pairs=len(terms.pairs.get(blank.id, ())))
     results: list[Result] = [*terms.gaps, result]
     if blank.id in terms.only_budgeted:
         results = [gap for gap in terms.gaps if gap.reason == ZEROED.reason]
     if blank.budget is not None:
-        results.append(Budget(blank.budget).judge(samples))
+        results.append(Budget(blank.budget).judge(Samples((new,))))
     if old and (decision := verdict.deciding(results)):
         scale = (decision.old or 0) / old.value if old.value else 1
-        changes = layers.changes(old.parts, new.parts, by_kind=not new.probes)
+        by_kind = not new.probes and new.unit != OPERATORS
+        changes = layers.changes(old.parts, new.parts, by_kind=by_kind)
         scaled = tuple(replace(part, old=part.old * scale) for part in changes)
         blank = replace(blank, old_samples=old.samples, changes=scaled)
     return verdict.conclude(blank, results, Claims(terms.caveats, (), ()))
@@ -236,6 +272,7 @@ def _judged(
 def _layers(
     whole: Benchmark, old: Measurement, new: Measurement, terms: Terms
 ) -> Iterator[Benchmark]:
+    """A benchmark for each of its layers that ``gate`` names."""
     changes = layers.changes(old.parts, new.parts, by_kind=not new.probes)
     named = [change for change in changes if is_named(change.path, terms.gate)]
     values = {c.path: (c.old, c.new) for c in named if c.old and c.new}
@@ -253,7 +290,8 @@ def _layers(
         layer = replace(
             whole, id=f"{whole.id}::{path}", new=after.value, new_samples=(), tree=(), details=()
         )
-        yield _judged(layer, before if before.value else None, after, 1, terms)
+        earlier = before if before.value else None
+        yield _judged(layer, earlier, after, _result(layer, earlier, after, 1, terms), terms)
 
 
 def is_named(path: str, patterns: Sequence[str]) -> bool:

@@ -1,4 +1,4 @@
-"""The matcher's rule for the parts of a benchmark, whose layers may have been renumbered."""
+"""Matching the old and new parts of a benchmark, whose layers may have been renumbered."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pytest_armprof.gate.matching import match
 from pytest_armprof.model import Change, parent_in
 
 _KERNEL_NUMBER = r"^\w*KernelTimer/\d*: "
-# What changes when a layer is inserted before this one, or the same kernel gets another size.
+# The pieces of a name that change when a layer is inserted, or a kernel gets another size.
 _INCIDENTAL = re.compile(rf"{_KERNEL_NUMBER}| GWS\[.*|#\d+$")
 _MOST_CELLS = 1_000_000
 
@@ -49,7 +49,7 @@ def changes(
 
 
 def what_grew(changes: tuple[Change, ...]) -> list[Change]:
-    """The parts, most grown first. One that owes its growth to a child gives way to it."""
+    """The parts, largest increase first. If one child explains most of it, list the children."""
     paths = {change.path for change in changes}
     children: dict[str, list[Change]] = {}
     for change in changes:
@@ -72,7 +72,7 @@ def counterparts(
 ) -> Iterator[tuple[str | None, str, bool]]:
     """For each part: its old path if it had one, the path to show, and whether it is still there.
 
-    A runtime numbers its layers, so those are aligned ``by_kind``. A user's scopes go by name.
+    A runtime renumbers its layers, so match them ``by_kind``. A user's scopes are matched by name.
     """
     return _counterparts(_tree(old), _tree(new), "", by_kind)
 
@@ -135,4 +135,9 @@ def _align(old: list[_Part], new: list[_Part]) -> dict[int, int]:
 def _likeness(old: _Part, new: _Part) -> float:
     """Among layers of one kind, the same kernels, name and time each make a match likelier."""
     distance = abs(math.log((new.value + 1) / (old.value + 1)))
-    return 3 + (old.contents == new.contents) + 0.2 * (old.label == new.label) - min(distance, 1)
+    score = 3.0
+    if old.contents == new.contents:
+        score += 1
+    if old.label == new.label:
+        score += 0.2
+    return score - min(distance, 1)

@@ -23,14 +23,15 @@ from pytest_armprof.units import percent, plural
 
 _FEWEST_ROUNDS = 5
 _RUN_ALPHA = 0.01
-# The rounds of one run share its luck in memory and on the machine, which their scatter cannot
-# show. This is how far that usually moves a time.
+# The rounds of one run share a memory layout and machine state, so their variance understates the
+# difference between runs. This is the usual size of that difference.
 _RUN_BIAS = 0.05
 # The evaluation kit renamed the unit of its bus counters.
 _SAME_UNIT = {"beats": "cycles", "cycles (approx)": "cycles"}
 
 _FEWER_RUNS = NotCompared(
-    "it ran fewer times, and nothing like its longest runs is there", "check that the run was whole"
+    "it ran fewer times than before, and its longest runs are missing",
+    "check that the run finished",
 )
 ZEROED = NotCompared("it now reads 0", "check that its counter is running, and has not overflowed")
 
@@ -67,7 +68,7 @@ class Recorded:
         return self._by_rounds(new)
 
     def _in_some_runs(self, new: Measurement, typical: Decision) -> Decision | NotCompared:
-        """The median, and the trimmed mean, hide a slowdown in a few of the runs."""
+        """Look for a slowdown in only a few runs, which the median and trimmed mean would hide."""
         before, after, limit = self.old.samples, new.samples, 1 + self.threshold
         if not all(before + after):
             return typical
@@ -89,7 +90,7 @@ class Recorded:
         return typical
 
     def _by_rounds(self, new: Measurement) -> Decision:
-        """Rounds can show that a run is too noisy to judge, but not that two runs agree."""
+        """Compare two runs' rounds. Their variance can make it unsure, but gives no interval."""
         old, threshold = self.old, self.threshold
         change = difference(*(estimate([*map(math.log, side.samples)]) for side in (old, new)))
         bias = _RUN_BIAS if new.metric == TIME else 0.0
@@ -102,7 +103,7 @@ class Recorded:
             finding = "faster" if faster else "same"
         limit = max(1 + threshold, (1 + threshold / 2) * math.exp(min(change.margin(alpha), 50)))
         note = "The rounds on each side are from one run, so there is no interval"
-        note += f", and {percent(bias)} is allowed for the luck of a run." if bias else "."
+        note += f", and {percent(bias)} is allowed for variation between runs." if bias else "."
         ratio, detectable = math.exp(change.centre), limit * (1 + bias) - 1
         return Decision(finding, "stored", ratio, None, detectable, old.value, notes=(note,))
 
@@ -110,7 +111,7 @@ class Recorded:
         ratio = ratio_of(self.old.value, new.value)
         note = f"{because}, the threshold was applied directly."
         if new.value and not self.old.value:
-            note = "It read 0 before, so the ratio is only a floor."
+            note = "It read 0 before, so the ratio is only a lower bound."
         decision = Decision("same", "direct", ratio, None, self.threshold, self.old.value)
         if ratio > (1 + self.threshold) * (1 + 1e-12):
             decision = replace(decision, finding="slower")

@@ -14,6 +14,7 @@ from pytest_armprof.formats.readers import (
     hyperfine,
     llama_bench,
     onnx_runtime,
+    pyperf,
     pytest_benchmark,
     tflite,
     tflite_micro,
@@ -34,14 +35,15 @@ BUNDLED: tuple[Reader, ...] = (
     google_benchmark,
     hyperfine,
     llama_bench,
+    pyperf,
     pytest_benchmark,
 )
 
-#: The sources that are times on a machine with other things to do, and so vary from run to run.
+#: The tools that measure wall time under an operating system, which varies from run to run.
 NOISY = frozenset(
     reader.name
     for reader in (
         *(execute_network, tflite, compute_library, onnx_runtime),
-        *(google_benchmark, hyperfine, llama_bench),
+        *(google_benchmark, hyperfine, llama_bench, pyperf),
     )
 )

@@ -26,6 +26,7 @@ from pytest_armprof.units import NANOSECONDS
 
 name = "Arm NN JSON"
 marks = '"ArmNN"', '"inference_measurements'
+failures = "occurred attempting to execute a workload", "EnqueueWorkload failed", "Fatal: "
 
 INFERENCE = "inference_measurements"
 WALL_CLOCK = "Wall clock time"
@@ -59,7 +60,7 @@ def read(log: Log) -> Report:
 
 
 def _runs(log: Log) -> Iterator[Members]:
-    """Some tools print the profile so far after every inference. Only the last of those counts."""
+    """Each run's profile. Where a cumulative one is printed after each inference, the last."""
     last, count, is_cumulative = None, 0, False
     for document in documents(log):
         root = document.get("ArmNN") if document.get("ArmNN") is not None else document
@@ -102,7 +103,7 @@ def report_of(
 
 
 def section(name: str, node: Stats, details: Sequence[Description] = ()) -> Benchmark:
-    """The benchmark of a section that Arm NN itself wrote."""
+    """The benchmark for one of Arm NN's sections. The first inference is left out as warm-up."""
     steady = node.samples[1:] or node.samples
     one_off = node.name in _ONE_OFF
     return series.unjudged(name, steady, tree=(node,), details=tuple(details), incidental=one_off)

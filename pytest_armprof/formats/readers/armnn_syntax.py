@@ -26,9 +26,9 @@ _LABEL = re.compile(r'^([ \t]*+)"(.*)(_#\d{1,12}"[ \t]*+:[ \t]*+\{[ \t]*+)$', re
 _ENTRY = rf'"Name"\s*+:\s*+{_STRING}[ \t]*+'
 _UNCLOSED_GRAPH = re.compile(rf'("Graph"\s*+:\s*+\[\s*+)\{{(?=\s*+{_ENTRY}\{{)')
 _BARE_ENTRY = re.compile(rf'("Graph"\s*+:\s*+\[)|^[ \t]*+(\])|({_ENTRY})\{{', re.MULTILINE)
-# An unclosed string matches too, or each quote in it would start the search again.
+# An unclosed string matches too. Otherwise the search would restart at each quote in it.
 _TRAILING_COMMA = re.compile(rf"({_STRING}?)|,(?=\s*+[}}\]])")
-# No string holds the end of a line, so this one needs no search for strings, which is slow.
+# A comma at the end of a line cannot be in a string, so this pattern need not skip strings.
 _LAST_ON_ITS_LINE = re.compile(r",(?=[ \t]*+\n\s*+[}\]])")
 _WITHIN_A_LINE = re.compile(r",[ \t]*+[}\]]")
 _MISSING_COMMA = re.compile(r'(?<=["}\]])(?=[ \t]*+\n\s*+["{])')
@@ -36,7 +36,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=Members, strict=False)
 
 
 def documents(log: Log) -> Iterator[Members]:
-    """Each profile in the log. Only the one that is being read is held."""
+    """Each profile in the log. Only one is in memory at a time."""
     text, lines_dropped, wanted, chunks = "", 0, 0, log._chunks()
     repairs: list[str] = []
     for chunk in itertools.chain(chunks, [None]):
@@ -52,7 +52,7 @@ def documents(log: Log) -> Iterator[Members]:
                     break
                 if not untried:
                     raise _where_it_failed(error, lines_dropped) from None
-                # What the profiles before it needed is usually enough.
+                # Try the repairs that earlier profiles needed, and then all of them.
                 rest, repairs = _repaired(text[start.start() :], untried.pop(0), repairs)
                 text = text[: start.start()] + rest
             else:
@@ -85,7 +85,7 @@ def _repaired(text: str, wanted: list[str], made: list[str]) -> tuple[str, list[
 
 
 def _is_cut_off(error: json.JSONDecodeError) -> bool:
-    # Whatever a log prints after a profile that broke off, it does not close the profile.
+    # Other log lines may follow a truncated profile, but no closing brace does.
     return error.doc.find("}", error.pos) < 0 or error.msg.startswith("Unterminated")
 
 

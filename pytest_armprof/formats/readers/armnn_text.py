@@ -17,6 +17,7 @@ HEADER = "Event Sequence - Name"
 
 name = "Arm NN text report"
 marks = (HEADER,)
+failures = *armnn.failures, "Cannot write profiling stats"
 
 _END = "Event Stats - Name"
 _NUMBER = re.compile(r"-?\d{1,25}(\.\d{1,12})?(e[-+]\d\d)?", re.ASCII)
@@ -30,7 +31,7 @@ _SECTIONS = {
 
 @dataclass
 class _Event:
-    """An event over all the runs of its section. Repeated siblings differ in their order."""
+    """An event over all runs of its section. Children are keyed by name and occurrence."""
 
     name: str
     durations: dict[int, float] = field(default_factory=dict)
@@ -46,7 +47,7 @@ def read(log: Log) -> Report:
     benchmarks, lines, run = list[Benchmark](), log.lines(), 0
     is_copy = False
     for line in lines:
-        # A report's first sequence holds every event. The later ones repeat it, an inference each.
+        # A report's first sequence holds every event. Each later one repeats one inference.
         if "*** Per Inference Stats" in line or "Begin Inference" in line:
             is_copy = True
         elif HEADER in line and not is_copy:

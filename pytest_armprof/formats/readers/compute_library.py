@@ -18,23 +18,32 @@ marks = " AVG=", '"measurements"'
 _TEST = re.compile(r"Running \[\d+\] '(.*)'")
 _VALUE = re.compile(r"(AVG|MIN|MAX|MEDIAN)=([\d.]{1,30}) ?([^,]{0,20})")
 _KERNEL = re.compile(r"(?:Scheduler|OpenCL)Timer/(.*?)(?: #(\d+))?")
+_SUMMARY = re.compile(r"Executed \d+ test\(s\) \(.*\b[1-9]\d* (?:failed|crashed)")
 _WALL_CLOCK = "Wall clock time"
 
-# By its name: the samples, their unit, and any statistics that were printed.
+# By the measurement's name: the samples, their unit, and any statistics that were printed.
 Measurements = dict[str, tuple[list[float], str, dict[str, float]]]
 
 
 def read(log: Log) -> Iterator[Stage]:
     tests = [*_printed(log)] or [*_from_json(log)]
+    # At a low log level, only the summary says that a test failed, and not which.
+    if not any(error for _, _, error in tests):
+        summary = next((line.strip() for line in log.lines() if _SUMMARY.search(line)), "")
+        tests = [(test, found, summary[:200]) for test, found, _ in tests]
     for label, (_, found, error) in zip(numbered(test[0] for test in tests), tests, strict=True):
-        yield from [Stage(label, [], failure=error)] if error else _stages(label, found)
+        if error:
+            yield Stage(label, [], failure=error)
+        else:
+            yield from _stages(label, found)
 
 
 def _printed(log: Log) -> Iterator[tuple[str, Measurements, str]]:
     test, found, error = "Inference", Measurements(), ""
     for line in map(str.strip, log.lines()):
         if started := _TEST.fullmatch(line):
-            yield from [(test, found, error)] * bool(found or error)
+            if found or error:
+                yield test, found, error
             test, found, error = started[1], {}, ""
         elif line.startswith("ERROR:") and test != "Inference":
             error = line[:200]
@@ -46,13 +55,15 @@ def _printed(log: Log) -> Iterator[tuple[str, Measurements, str]]:
             if log.is_cut and not given["avg"][1][0]:
                 raise log.cut_off()
             found[label] = [values.pop("avg")], given["avg"][1][0], values
-    yield from [(test, found, error)] * bool(found or error)
+    if found or error:
+        yield test, found, error
 
 
 def _from_json(log: Log) -> Iterator[tuple[str, Measurements, str]]:
     for document in log.json():
         for test, result in document["tests"].items() if "tests" in document else ():
-            found = {k: _of_json(measured) for k, measured in result["measurements"].items()}
+            # A test that crashed has no measurements.
+            found = {k: _of_json(value) for k, value in result.get("measurements", {}).items()}
             yield test, found, "; ".join(map(str, result.get("errors", ())))[:200]
 
 

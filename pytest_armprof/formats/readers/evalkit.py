@@ -13,11 +13,21 @@ from pytest_armprof.formats import series
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.loose import Loose
-from pytest_armprof.formats.stages import Stage, of_run
+from pytest_armprof.formats.stages import Stage, cpu_layers, of_run
 from pytest_armprof.model import TIME
 
 name = "evaluation-kit log"
 marks = ("Profile for",)
+failures = (
+    "Invoke failed",
+    "Inference failed",
+    "inference failed",
+    "failed to invoke",
+    "Main loop terminated with failure",
+    "Overflow detected for",
+    "overflow detected for",
+    "Failed to stop profiler",
+)
 
 _OPENING = re.compile(r"Profile for (.{1,200}?) ?: *")
 _TIMES = {"ms": 1e6, "milliseconds": 1e6, "microseconds": 1e3}
@@ -37,6 +47,7 @@ _HEADING = re.compile(r"Total */ *Avg\.? */ *Min */ *Max")
 _LIKE_A_COUNTER = re.compile(
     r"(NPU|CPU) (ACTIVE|IDLE|TOTAL|total|AXI|SRAM|EXT|ETHOSU)|(Time|DURATION|Duration)\b *:? *\d*$"
 )
+_OPERATOR = re.compile(r"Operator (\d{1,6}): (\S{1,100})")
 _FIRST_WORDS = re.compile(r"(?:[A-Za-z]+(?: |\b)){0,3}")
 _LINES_OF_CONTEXT = 12
 _MOST_STAGES = 200
@@ -49,7 +60,7 @@ class _Block:
     # The lines since the block before it.
     before: tuple[str, ...]
     count: int = 1
-    # By counter: the unit, the mean, and in the full form the least and most.
+    # By counter: the unit, the mean, and the minimum and maximum if they were printed.
     readings: dict[str, tuple[str, float, dict[str, float]]] = field(default_factory=dict)
 
 
@@ -81,14 +92,15 @@ class _Step:
                 self.units[counter],
                 counter,
                 summary={"count": self.first.count, **more} if self.blocks == 1 else {},
-                # A few hundred idle cycles move by tens of percent when nothing that matters has.
+                # Idle cycles are few, and vary by tens of percent between equal runs.
                 incidental=counter.endswith("IDLE"),
             )
 
 
 def read(log: Log) -> Iterator[Stage]:
     steps, latest, loose = dict[str, list[_Step]](), dict[str, _Step](), Loose(log)
-    for block in _blocks(log, loose):
+    models: list[list[str]] = []
+    for block in _blocks(log, loose, models):
         context = _context(block.before)
         if block.name not in latest or (context and context != latest[block.name].context):
             latest[block.name] = _step_of(block, context, steps.setdefault(block.name, []))
@@ -104,18 +116,25 @@ def read(log: Log) -> Iterator[Stage]:
             yield from step.stages(of_run(label, number))
         if len(found) - joined > 1:
             log.note(f"Blocks named {label!r} follow different lines, so they were kept apart.")
-    yield from loose.stages() if steps else ()
+    counters = {counter for found in steps.values() for step in found for counter in step.samples}
+    if models and any(counter.startswith("NPU") for counter in counters):
+        # The NPU's counters leave out every operator but its own.
+        distinct = dict.fromkeys(map(tuple, models))
+        operators = [operator for model in distinct for operator in model if operator != "ethos-u"]
+        yield cpu_layers("Inference", [(kind, "") for kind in operators])
+    if steps:
+        yield from loose.stages()
 
 
 @lru_cache(256)
 def _context(lines: tuple[str, ...]) -> tuple[str, ...]:
-    """How each line begins, before any number or value."""
+    """The first words of each line, before any number or value."""
     beginnings = (_FIRST_WORDS.match(line) for line in lines)
     return tuple(dict.fromkeys(found[0].strip() for found in beginnings if found and found[0]))
 
 
 def _step_of(block: _Block, context: tuple[str, ...], steps: list[_Step]) -> _Step:
-    """A line that is printed only sometimes, such as a detection, does not make another stage."""
+    """The step with this context. Lines that are printed only sometimes do not make a new one."""
     ours = set(context)
     for step in reversed(steps):
         if step.context and (ours.issubset(step.context) or ours.issuperset(step.context)):
@@ -126,7 +145,8 @@ def _step_of(block: _Block, context: tuple[str, ...], steps: list[_Step]) -> _St
     return steps[-1]
 
 
-def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
+def _blocks(log: Log, loose: Loose, models: list[list[str]]) -> Iterator[_Block]:
+    """Each block of counters. Other timings go to ``loose``, and operator lists to ``models``."""
     block, previous, prefixed = None, None, False
     before: deque[str] = deque(maxlen=_LINES_OF_CONTEXT)
     for line in log.lines():
@@ -151,12 +171,14 @@ def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
                 raise InvalidFileError(
                     f"line {log.line_number} is not a counter in a known form: {words!r}"
                 )
-            # Lines of other levels may come between a block's own.
+            # Warnings and debug lines may come between the lines of a block.
             if info or not prefixed:
                 yield (previous := _complete(block))
                 block = None
         if "ERROR - " in line:
-            log.note("The firmware printed an error, so the run may not be whole.")
+            log.note("The firmware printed an error, so the run may be incomplete.")
+        if words.startswith("Operator ") and (operator := _OPERATOR.fullmatch(words)):
+            _add_operator(models, int(operator[1]), operator[2])
         if not before or words != before[-1]:
             before.append(words)
         loose.add(words)
@@ -165,14 +187,23 @@ def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
         yield _complete(block)
 
 
+def _add_operator(models: list[list[str]], index: int, kind: str) -> None:
+    if index == 0 or not models:
+        models.append([])
+    models[-1].append(kind)
+    if max(len(models), len(models[-1])) > series.MAX_BENCHMARKS:
+        raise series.too_many("operators", series.MAX_BENCHMARKS)
+
+
 def _is_stub(words: str) -> bool:
+    """Whether this may be the start of a counter's line that was cut off."""
     return any(
         whole.startswith(words) or words.startswith(whole) for whole in ("NPU", "CPU", "INFO -")
     )
 
 
 def _add(block: _Block, words: str) -> bool:
-    """Take in a line, if it belongs to the block."""
+    """Add a line to the block. Returns False if it does not belong to the block."""
     for form in _FORMS if ":" in words else ():
         if found := form.fullmatch(words):
             counter, unit, mean = found.group("name", "unit", "mean")
@@ -195,10 +226,10 @@ def _complete(block: _Block) -> _Block:
 
 
 def _check_last(block: _Block, previous: _Block | None, log: Log) -> None:
-    """A log can end anywhere, even inside a number, so look for what a whole block would have."""
+    """Raise if the last block lacks counters that the one before has, or ends inside a number."""
     names, before = [*block.readings], [*previous.readings] if previous else []
     means = {counter: mean for counter, (_, mean, _) in block.readings.items()}
     shorter = len(names) < len(before) and names == before[: len(names)]
-    # A total of 0 has overflowed, which is for the comparison to point out.
+    # A total of 0 means an overflow, which the comparison reports.
     if shorter or 0 < means.get("NPU TOTAL", 0) < means.get("NPU ACTIVE", 0) / 2:
         raise log.cut_off()

@@ -8,44 +8,57 @@ from dataclasses import replace
 
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.stages import Stage
+from pytest_armprof.formats.tables import heading_marks
 from pytest_armprof.model import numbered
 
 name = "hyperfine"
-marks = '"stddev"', "stddev,median", "stddev;median", "stddev\tmedian", "Time (mean", "Time (abs"
+marks = *heading_marks("stddev"), "Time (mean", "Time (abs"
 
 _COMMAND = re.compile(r"Benchmark #?\d+: (.*)")
 _TIME = re.compile(r"Time \((?:mean|abs).{0,12}\): +([\d.]+) (\S+)")
+_FAILURE = re.compile(r"(?:Warning|Error): .*(?:non-zero exit code|terminated by a signal)")
 
 
 def read(log: Log) -> Iterator[Stage]:
-    stages = [*_printed(log)] or [*_csv(log)] or [*_json(log)]
+    stages = _printed(log) or [*_csv(log)] or [*_json(log)]
     for label, stage in zip(numbered(stage.name for stage in stages), stages, strict=True):
         yield replace(stage, name=label)
 
 
 def _json(log: Log) -> Iterator[Stage]:
-    for document in log.json():
+    for document in log.json() if log._holds('"stddev') else ():
         for result in document.get("results", ()) if isinstance(document, dict) else ():
             codes = [code for code in result.get("exit_codes", ()) if code != 0]
-            failure = (
-                f"it exited with status {codes[0]}, so its time means nothing" if codes else ""
-            )
+            failure = ""
+            if codes and codes[0] is None:
+                failure = "it was ended by a signal; fix that and run it again"
+            elif codes:
+                failure = f"it exited with status {codes[0]}; fix that and run it again"
             samples = result.get("times") or [result["mean"]]
             yield Stage(result["command"], samples, "s", failure=failure)
 
 
 def _csv(log: Log) -> Iterator[Stage]:
     for row in log.rows("command", "median", "stddev"):
-        summary = {key: float(row[key]) for key in ("min", "max")}
-        yield Stage(row["command"], [float(row["median"])], "s", summary=summary)
+        summary = {key: row.number(key) for key in ("min", "max") if key in row}
+        yield Stage(row["command"], [row.number("median")], "s", summary=summary)
 
 
-def _printed(log: Log) -> Iterator[Stage]:
-    command = None
+def _printed(log: Log) -> list[Stage]:
+    stages: list[Stage] = []
     for line in map(str.strip, log.lines()):
         if found := _COMMAND.fullmatch(line):
-            command = found[1]
-        elif command and (found := _TIME.match(line)):
-            # A console that is not UTF-8 loses the micro sign.
-            unit = found[2] if found[2] in ("s", "ms", "ns") else "us"
-            yield Stage(command, [float(found[1])], unit)
+            stages.append(Stage(found[1], [], failure="hyperfine printed no time for it"))
+        elif stages and (found := _TIME.match(line)):
+            stages[-1] = Stage(stages[-1].name, [float(found[1])], _unit(found[1], found[2]))
+        elif stages and _FAILURE.match(line):
+            failure = f"hyperfine printed {line[:80]!r}; fix the command and run it again"
+            stages[-1] = replace(stages[-1], failure=failure)
+    return stages if log._holds("Time (mean", "Time (abs") else []
+
+
+def _unit(number: str, printed: str) -> str:
+    """A console that is not UTF-8 loses the micro sign. Only seconds have three decimals."""
+    if printed in ("ms", "ns") or (printed == "s" and not re.search(r"\.\d$", number)):
+        return printed
+    return "us"

@@ -12,20 +12,32 @@ from pytest_armprof.model import numbered
 
 name = "llama-bench"
 marks = "avg_ns", " t/s |"
+failures = ": error: failed to ", "llama_decode: failed to decode"
 
 
 def read(log: Log) -> Iterator[Stage]:
-    rows = [*_table(log)] or [*log.rows("n_prompt", "avg_ns")] or [*_json(log)]
-    # Rows that differ in some other setting, such as the batch size, go by their order.
+    rows = [*_table(log)] or [*_csv(log)] or [*_json(log)]
+    # Rows that differ only in another setting, such as the batch size, are numbered in order.
     for label, row in zip(numbered(map(_label, rows)), rows, strict=True):
         yield Stage(label, row.get("samples_ns") or [float(row["avg_ns"])])
 
 
 def _label(row: Mapping[str, Any]) -> str:
     prompt, generated, depth = (int(row.get(key, 0)) for key in ("n_prompt", "n_gen", "n_depth"))
-    test = "+".join([f"pp{prompt}"] * bool(prompt) + [f"tg{generated}"] * bool(generated))
-    threads = f", {row['n_threads']} threads" if row.get("n_threads") else ""
-    return f"{row['model_type']} {test}{f' @ d{depth}' * bool(depth)}{threads}"
+    test = "+".join(f"{kind}{size}" for kind, size in (("pp", prompt), ("tg", generated)) if size)
+    if depth:
+        test += f" @ d{depth}"
+    if row.get("n_threads"):
+        test += f", {int(row['n_threads'])} threads"
+    return f"{row['model_type']} {test}"
+
+
+def _csv(log: Log) -> Iterator[dict[str, Any]]:
+    for row in log.rows("model_type", "n_prompt", "avg_ns"):
+        counts = [
+            key for key in ("n_prompt", "n_gen", "n_depth", "n_threads", "avg_ns") if key in row
+        ]
+        yield {**row, **{key: row.number(key, whole=True) for key in counts}}
 
 
 def _json(log: Log) -> Iterator[Any]:
@@ -35,7 +47,7 @@ def _json(log: Log) -> Iterator[Any]:
 
 
 def _table(log: Log) -> Iterator[dict[str, Any]]:
-    """It gives only tokens per second, of which more is better. The time is the cost."""
+    """The Markdown table has only tokens per second, from which the time is computed."""
     header: list[str] = []
     for line in log.lines():
         cells = [cell.strip() for cell in line.strip().strip("|").split("|")]

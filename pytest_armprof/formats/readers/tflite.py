@@ -5,16 +5,26 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.stages import Stage, of_run, with_placement
+from pytest_armprof.formats.tables import Header
 
 name = "TFLite benchmark_model"
 marks = "Inference timings in us", "Average inference timings", "= Run Order =", " curr="
+failures = (
+    "Benchmarking failed",
+    "failed to invoke",
+    "Run failed: ",
+    "Error while running a single-option run",
+)
 
+_COLUMNS = "node type", "avg_ms", "times called", "name"
 _NUMBER = r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
 _STATISTIC = re.compile(rf"(\w{{1,9}})=({_NUMBER})")
+_COUNT = re.compile(r"count=(?:0$|\d+ .*curr=)")
 _NAMED = re.compile(rf"([A-Za-z][A-Za-z ()]{{0,30}}): ({_NUMBER})")
 # The type, perhaps a start, first, average, two shares, memory, calls and the name.
 _ROW = re.compile(
@@ -32,17 +42,25 @@ _TOTALS = {
 }
 
 
+class _Operator(NamedTuple):
+    name: str
+    kind: str
+    microseconds: float
+    is_delegated: bool
+
+
 @dataclass
 class _Run:
+    # The statistics of the warm-up, and then of the timed inferences.
     counts: list[dict[str, float]] = field(default_factory=list)
     totals: dict[str, float] = field(default_factory=dict)
-    # By stage: its operators, and the profiler's own statistics of their sum.
-    tables: dict[str, list[tuple[str, str, float, bool]]] = field(default_factory=dict)
+    # By stage: its operators, those inside its delegates, and the statistics of their sum.
+    tables: dict[str, list[_Operator]] = field(default_factory=dict)
+    delegate_tables: dict[str, list[_Operator]] = field(default_factory=dict)
     sums: dict[str, dict[str, float]] = field(default_factory=dict)
     memory: float | None = None
 
     def stages(self, number: int) -> Iterator[Stage]:
-        # The first line of statistics is the warm-up's.
         own = self.counts[-1] if len(self.counts) > 1 or (self.totals and self.counts) else {}
         for label in dict.fromkeys(["Inference", *self.totals, *self.tables]):
             statistics = own if label == "Inference" and own else {}
@@ -58,7 +76,7 @@ class _Run:
                 of_run(label, number),
                 [value],
                 "us",
-                parts=with_placement(self.tables.get(label, ())),
+                parts=with_placement(self._operators(label)),
                 summary={key: found for key, found in statistics.items() if key in kept},
                 incidental=label != "Inference",
             )
@@ -67,21 +85,54 @@ class _Run:
             label = of_run("Inference", number)
             yield Stage(label, [max(self.memory, 0)], "MiB", "memory", incidental=True)
 
+    def _operators(self, stage: str) -> list[_Operator]:
+        """A delegate's node includes the layers inside it, so it keeps only the remaining time."""
+        outer, inner = self.tables.get(stage, []), self.delegate_tables.get(stage, [])
+        in_delegates = sum(node.microseconds for node in outer if node.is_delegated)
+        if not inner or not in_delegates:
+            return outer + inner
+        remaining = max(0, 1 - sum(layer.microseconds for layer in inner) / in_delegates)
+        operators = []
+        for node in outer:
+            if node.is_delegated:
+                operators += [*inner, node._replace(microseconds=node.microseconds * remaining)]
+                inner = []
+            else:
+                operators.append(node)
+        return operators
+
 
 def read(log: Log) -> Iterator[Stage]:
-    runs, stage, in_table = [_Run()], "Inference", False
-    for line in log.lines():
-        # Without what a spreadsheet adds.
-        line = line.replace('"', "").strip().rstrip(",;")
-        is_count = "count=" in line and "curr=" in line and "): count=" not in line
-        if "STARTING!" in line or (is_count and runs[-1].totals):
-            runs.append(_Run())
-        run = runs[-1]
+    for number, run in enumerate((r for r in _runs(log) if r.counts or r.totals or r.tables), 1):
+        yield from run.stages(number)
+
+
+def _runs(log: Log) -> Iterator[_Run]:
+    run, stage, lines = _Run(), "Inference", log.lines()
+    table: list[_Operator] | None = None
+    header: Header | None = None
+    in_delegate = in_summary = False
+    for original in lines:
+        # A spreadsheet adds quotes and empty cells.
+        line = original.replace('"', "").strip().strip(",;")
+        if "Summary of All Runs" in line or "STARTING!" in line:
+            # After runs with several options, the tool repeats the statistics of each.
+            in_summary = "STARTING!" not in line
+        is_count = not in_summary and "): count=" not in line and _COUNT.search(line)
+        if "STARTING!" in line or (is_count and (run.totals or len(run.counts) == 2)):
+            yield run
+            run, stage, table, in_delegate = _Run(), "Inference", None, False
         if "profiling info" in line.lower():
             stage = "Initialization" if "initialization" in line.lower() else "Inference"
+            in_delegate = False
+        elif "Delegate internal" in line:
+            in_delegate = True
         elif "==========" in line:
-            # With several subgraphs, the first table has all of the model's own operators.
-            in_table = "Run Order" in line and stage not in run.tables
+            tables = run.delegate_tables if in_delegate else run.tables
+            table = header = None
+            # Later tables are of subgraphs, whose time is inside the first table's operators.
+            if "Run Order" in line and stage not in tables:
+                table = tables[stage] = []
         elif "Timings (microseconds)" in line:
             run.sums.setdefault(stage, _statistics(line, log))
         elif is_count:
@@ -91,10 +142,11 @@ def read(log: Log) -> Iterator[Stage]:
             run.totals = {_TOTALS[k]: float(v) for k, v in found if k in _TOTALS}
         elif "footprint" in line and "overall=" in line:
             run.memory = _statistics(line, log)["overall"]
-        elif in_table and "%" in line and (row := _ROW.fullmatch(line[:5000])):
-            run.tables.setdefault(stage, []).append(_operator(*row.groups()))
-    for number, run in enumerate((r for r in runs if r.counts or r.totals or r.tables), 1):
-        yield from run.stages(number)
+        elif table is not None and header is None and (header := Header.find(original, _COLUMNS)):
+            continue
+        elif table is not None and (operator := _row(original, header, lines, log)):
+            table.append(operator)
+    yield run
 
 
 def _statistics(line: str, log: Log) -> dict[str, float]:
@@ -104,9 +156,26 @@ def _statistics(line: str, log: Log) -> dict[str, float]:
     return found
 
 
-def _operator(kind: str, average: str, calls: str, label: str) -> tuple[str, str, float, bool]:
+def _row(line: str, header: Header | None, lines: Iterator[str], log: Log) -> _Operator | None:
+    cells = header.cells(line, lines) if header else []
+    if header and cells and not any(cells[len(header.names) :]):
+        row = header.row(cells, log.line_number)
+        calls = row.number("times called", whole=True)
+        return _operator(row["node type"], row.number("avg_ms"), calls, row["name"])
+    # The text form is in the tool's own order. So is a CSV row with unquoted commas in its names.
+    if "%" in line and (found := _ROW.fullmatch(line.replace('"', "").strip().rstrip(",;")[:5000])):
+        return _operator(found[1], float(found[2]), int(found[3]), found[4])
+    if header and cells:
+        header.row(cells, log.line_number)  # Raises an error that names the line.
+    return None
+
+
+def _operator(kind: str, milliseconds: float, calls: float, label: str) -> _Operator:
     is_delegated = label.startswith("Delegate/") or bool(re.search("(?<!With)Delegate", kind))
-    # The number after the name moves whenever a layer is inserted.
+    # The number after the name changes whenever a layer is inserted.
     label = re.sub(r"[:/]\d+$", "", label.removeprefix("Delegate/")).strip("[]")
-    kind = "" if label.replace("\t", " ") == kind else kind
-    return label, kind, float(average) * 1000 * int(calls), is_delegated
+    # In the CSV form, the tool writes a tab for each comma in a name.
+    label = label.replace("\t", ",")
+    if kind in (label, "DelegateOpInvoke"):
+        kind = ""
+    return _Operator(label, kind, milliseconds * 1000 * calls, is_delegated)

@@ -6,22 +6,37 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pytest_armprof.formats import series
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.loose import Loose
 from pytest_armprof.formats.stages import Stage, with_placement
+from pytest_armprof.formats.tables import Header, heading_marks
 
 name = "TFLite Micro"
-marks = " ticks (", "Unique Tag", '"Ticks"', "Event,Tag,Ticks", "Arena allocation", "]]: Arena"
+marks = " ticks (", "Unique Tag", *heading_marks("Ticks"), "Arena allocation", "]]: Arena"
+failures = (
+    "failed to invoke with status",
+    "failed to prepare with status",
+    "interpreter invocation failed",
+    "Invoke failed",
+    "AllocateTensors failed",
+    "AllocateTensors() failed",
+    "MicroProfiler errored out",
+)
 
 _TOOK = re.compile(r"(\S{1,200}) took (-?\d+) ticks \(-?\d+ ms\)(\.?)")
-_EVENT = re.compile(r"(\d+),([^,]{1,200}),(-?\d+)")
-_PER_TAG = re.compile(r"([^,]{1,200}),(-?\d+)")
-_SEPARATOR = re.compile(r" *[,;\t] *")
-_HEADER = re.compile(r"(?i)(unique tag|total ticks across)|event,tag,ticks")
+_ITERATIONS = re.compile(r"It?erations\(([1-9]\d*)\)")  # One benchmark spells it without t.
+_EVENT_COLUMNS = "tag", "ticks"
+_TAG_COLUMNS = "unique tag", "total ticks across all events with that tag."
+_TOTAL_ROW = "total number of ticks"
+_ARENA_COLUMNS = "arena", "bytes"
 _ARENA = re.compile(r"Arena allocation (total|head|tail) (\d+) bytes")
-_ARENA_ROW = re.compile(r"(Total|Head|Tail) *\| *(\d+) *\|.*")
+_ARENA_ROW = re.compile(r"(Total|Head|Tail|NonPersistent|Persistent) *\| *(\d+) *\|.*")
+_ARENA_PARTS = {"nonpersistent": "head", "persistent": "tail"}
 _SET_UP = re.compile(r"(?i)init|set_?up|allocate|tflite::")
+# The profiler gives this length to an event that was started and never ended.
+_UNFINISHED = 2**32 - 1
 
 Rows = list[tuple[str, float]]
 
@@ -32,102 +47,181 @@ class _Table:
 
     rows: Rows = field(default_factory=list)
     title: str = ""
-    total: float | None = None
+    total: float = 0
     is_per_tag: bool = False
+    # Only empty lines come between it and the events before it.
+    follows_empty_line: bool = False
 
     @property
     def sum(self) -> float:
         return sum(ticks for _, ticks in self.rows)
 
-    def stages(self, log: Log) -> Iterator[Stage]:
-        tags = [tag for tag, _ in self.rows]
-        is_set_up = bool(_SET_UP.search(self.title)) or (
-            not self.title and all(map(_SET_UP.search, tags))
+    def stage(self) -> Stage:
+        rows, label, is_incidental = self.rows, self.title, bool(_SET_UP.search(self.title))
+        # Weights are decompressed inside the operators, whose ticks already include that.
+        operators = [row for row in rows if not row[0].startswith("Decompress")]
+        if not label and not operators:
+            label, is_incidental = "Decompression", True
+        elif not label and all(_SET_UP.search(tag) for tag, _ in rows):
+            label, is_incidental = "Set-up", True
+        else:
+            label, rows = label or "Inference", operators
+        total = sum(ticks for _, ticks in rows)
+        if self.title:
+            total = self.total
+        elif self.total > self.sum:
+            # The printed total wraps at 32 bits, so it is used only to make up for missing rows.
+            total += self.total - self.sum
+        iterations = _ITERATIONS.search(self.title)
+        unfinished = [tag for tag, ticks in rows if ticks == _UNFINISHED]
+        return Stage(
+            label,
+            [total],
+            "ticks",
+            parts=with_placement((tag, "", ticks, tag.lower() == "ethos-u") for tag, ticks in rows),
+            incidental=is_incidental,
+            failure=f"the event {unfinished[0]} never ended" if unfinished else "",
+            inferences=int(iterations[1]) if iterations else 1,
         )
-        label = self.title or ("Set-up" if is_set_up else "Inference")
-        size = _period(self.rows) if self.total is None else len(tags) or 1
-        if size < len(tags):
-            log.note(f"The same {size} operators come again and again, so each round is one run.")
-        for start in range(0, len(tags) or 1, size):
-            rows = self.rows[start : start + size]
-            total = sum(ticks for _, ticks in rows) if self.total is None else self.total
-            parts = with_placement((tag, "", t, tag.lower() == "ethos-u") for tag, t in rows)
-            yield Stage(label, [total], "ticks", parts=parts, incidental=is_set_up)
-
-
-def _period(rows: Rows) -> int:
-    """Tables that follow each other have no line between them, but each has the model's order."""
-    tags = [tag for tag, _ in rows]
-    ends = (n + 1 for n, tag in enumerate(tags[:2000]) if tag == tags[-1] != tags[0])
-    return next((n for n in ends if not len(tags) % n and tags[n:] == tags[:-n]), len(tags))
 
 
 def read(log: Log) -> Iterator[Stage]:
     loose, has_events, has_ticks = Loose(log), False, False
-    for found in _tables(log, loose):
-        for stage in found.stages(log) if isinstance(found, _Table) else [found]:
-            has_events |= stage.unit == "ticks"
-            has_ticks |= stage.unit == "ticks" and any(stage.samples)
-            yield stage
+    previous = _Table()
+    for found in _rejoined(_tables(log, loose)):
+        if isinstance(found, Stage):
+            yield found
+        elif found.rows or found.title:
+            if table := _new_events(found, previous):
+                stage = table.stage()
+                has_events, has_ticks = True, has_ticks or any(stage.samples)
+                yield stage
+            if found.rows and not found.is_per_tag:
+                previous = found
     if has_events and not has_ticks:
         raise InvalidFileError("every event took 0 ticks; give the board a timer in micro_time.cc")
-    yield from loose.stages() if has_events else ()
+    if has_events:
+        yield from loose.stages()
+
+
+def _rejoined(tables: Iterator[_Table | Stage]) -> Iterator[_Table | Stage]:
+    """An empty line separates inferences only if the same operators start again after it."""
+    pending = _Table()
+    for found in tables:
+        if isinstance(found, Stage):
+            yield found
+        elif found.follows_empty_line and not _starts_again(pending.rows, found.rows):
+            pending.rows += found.rows
+        else:
+            yield pending
+            pending = found
+    yield pending
+
+
+def _starts_again(before: Rows, after: Rows) -> bool:
+    if len(after) < len(before):
+        return False
+    # Some terminals put an empty line after every line, so one repeated operator shows nothing.
+    is_whole_model = len(before) > 1 or before[0][0] == "ethos-u"
+    return is_whole_model and all(old[0] == new[0] for old, new in zip(before, after, strict=False))
+
+
+def _new_events(table: _Table, previous: _Table) -> _Table | None:
+    """The table without the events that the one before it already had."""
+    if table.is_per_tag:
+        return None if table.sum and table.sum == previous.sum else table
+    # Firmware that never calls ClearEvents prints all the earlier events again.
+    known = len(previous.rows)
+    if not table.title and 0 < known < len(table.rows) and table.rows[:known] == previous.rows:
+        return _Table(table.rows[known:])
+    return table
 
 
 def _tables(log: Log, loose: Loose) -> Iterator[_Table | Stage]:
-    table, kind, last = _Table(), "", _Table()
-
-    def finish(following: _Table) -> Iterator[_Table]:
-        nonlocal table, last
-        # The sums by tag of the events just before say nothing more.
-        if (table.rows or table.title) and not (table.is_per_tag and last.sum == table.sum > 0):
-            yield table
-        if table.rows:
-            last = _Table() if table.is_per_tag else table
-        table = following
-
-    for line in filter(None, map(str.strip, log.lines())):
-        bare = line[:400].replace('"', "")
-        cells = _SEPARATOR.sub(",", bare).rstrip(",")
-        if took := " took " in bare and _TOOK.search(bare):
+    """Each table of ticks, some of them empty, and each size of the arena."""
+    table, lines, in_arena = _Table(), log.lines(), False
+    header: Header | None = None
+    for line in lines:
+        text = line.strip()[:400]
+        if len(table.rows) > series.MAX_EVENTS:
+            raise series.too_many("events in one inference", series.MAX_EVENTS)
+        if not text.strip(",;"):
+            if table.rows and not table.title and not header:
+                yield table
+                table = _Table(follows_empty_line=True)
+            continue
+        if took := " took " in text and _TOOK.search(text):
+            tag, ticks = took[1], _unsigned(float(took[2]))
+            is_set_up = bool(_SET_UP.match(tag)) and "::" not in tag and not tag.isupper()
             # Only an operator's line ends in a full stop.
+            if not took[3] or is_set_up or header:
+                yield table
+                table, header = _Table(), None
             if not took[3]:
-                yield from finish(_Table(title=took[1], total=float(took[2])))
-            elif _SET_UP.match(took[1]) and "::" not in took[1] and not took[1].isupper():
-                yield from finish(_Table(title=took[1], total=float(took[2])))
-                yield from finish(_Table())
+                table = _Table(title=tag, total=ticks)
+            elif is_set_up:
+                yield _Table(title=tag, total=ticks)
             else:
-                yield from finish(_Table()) if kind else ()
-                table.rows.append((took[1], float(took[2])))
-            kind = ""
-        elif header := _HEADER.search(cells):
-            kind = "tags" if header[1] else "events"
-            yield from finish(_Table(is_per_tag=kind == "tags"))
-        elif kind == "events" and (row := _EVENT.fullmatch(cells)):
-            table.rows.append((row[2], float(row[3])))
-        elif kind == "tags" and (row := _PER_TAG.fullmatch(cells)):
-            if row[1] == "total number of ticks":
-                table.total, kind = float(row[2]), ""
-                yield from finish(_Table())
+                table.rows.append((tag, ticks))
+        elif found := _header(line):
+            yield table
+            table, header = _Table(is_per_tag=_TAG_COLUMNS[0] in found.names), found
+        elif header and (cells := _cells(line, header, lines)):
+            row = header.row(cells, log.line_number)
+            if "arena" in row:
+                yield _arena(row["arena"], row.number("bytes", whole=True))
+                continue
+            tag_column, ticks_column = _TAG_COLUMNS if table.is_per_tag else _EVENT_COLUMNS
+            if row[tag_column].lower() == _TOTAL_ROW:
+                table.total = _unsigned(row.number(ticks_column, whole=True))
+                yield table
+                table, header = _Table(), None
             else:
-                table.rows.append((row[1], float(row[2])))
-        elif log.is_cut and (kind == "tags" or (" took " in bare and table.rows)):
+                table.rows.append(
+                    (row[tag_column], _unsigned(row.number(ticks_column, whole=True)))
+                )
+        elif log.is_cut and (table.is_per_tag or (" took " in text and table.rows)):
             raise log.cut_off()
-        elif kind == "tags" or (kind == "events" and not table.rows and "," in cells):
+        elif table.is_per_tag:
             raise InvalidFileError(
                 f"line {log.line_number} is not a row of its table of ticks; capture the whole "
                 "table, as the profiler printed it"
             )
-        elif row := _ARENA.search(bare) or _ARENA_ROW.fullmatch(bare * (kind == "arena")):
-            part = row[1].lower()
-            label = "Arena" if part == "total" else f"Arena {part}"
-            yield Stage(label, [float(row[2])], "bytes", incidental=part != "total")
+        elif arena := _ARENA.search(text) or (in_arena and _ARENA_ROW.fullmatch(text)):
+            yield _arena(arena[1], float(arena[2]))
         else:
-            if "]]:" in bare or kind != "arena":
-                kind = "arena" if bare.endswith("]]: Arena") else ""
+            header = None
+            if "]]:" in text:
+                in_arena = "]]: Arena" in text
             if table.rows or not table.title:
-                yield from finish(_Table())
-            loose.add(line)
-    if kind == "tags":
+                yield table
+                table = _Table()
+            loose.add(text)
+    if table.is_per_tag:
         raise log.cut_off()
-    yield from finish(_Table())
+    yield table
+
+
+def _header(line: str) -> Header | None:
+    for columns in (_EVENT_COLUMNS, _TAG_COLUMNS, _ARENA_COLUMNS):
+        if header := Header.find(line, columns):
+            return header
+    return None
+
+
+def _cells(line: str, header: Header, lines: Iterator[str]) -> list[str]:
+    """A row's cells. Nothing marks the end of a table, and other output may hold commas too."""
+    cells = header.cells(line, lines)
+    return cells if any(re.fullmatch(r"-?\d[\d.,' ]*", cell) for cell in cells) else []
+
+
+def _unsigned(ticks: float) -> float:
+    """Some versions and tables print the unsigned 32-bit count as signed."""
+    return ticks + 2**32 if ticks < 0 else ticks
+
+
+def _arena(part: str, size: float) -> Stage:
+    part = _ARENA_PARTS.get(part.lower(), part.lower())
+    if part == "total":
+        return Stage("Arena", [size], "bytes", secondary=True)
+    return Stage(f"Arena {part}", [size], "bytes", incidental=True)

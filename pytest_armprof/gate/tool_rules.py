@@ -1,0 +1,188 @@
+"""The four rules that hold for the output of every other tool.
+
+1. A run that the tool calls failed is not a measurement.
+2. A cost is for one inference.
+3. A comparison that lacks the main cost is not a pass.
+4. Work that leaves the measured part is not a gain.
+
+A reader only reports what its tool printed, through its ``failures`` and the fields of ``Stage``.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from pytest_armprof.gate.checks import Decision, NotCompared, Result
+from pytest_armprof.model import OPERATORS, Benchmark, Measurement
+from pytest_armprof.units import plural
+
+#: Keys of ``Benchmark.info``: that it is not the main cost, and why each layer is on the CPU.
+SECONDARY, REASONS = "secondary", "reasons"
+#: Two metrics that show where a model's work is done. The second is never judged itself.
+CPU_OPERATORS, NPU_MACS = "CPU operators", "NPU MACs"
+
+NO_MAIN_COST = NotCompared(
+    "one or both runs have no time or cycles for it, only figures such as memory or set-up",
+    "give output that has them, such as Vela's output folder, or what it prints with "
+    "--verbose-performance",
+    "escape",
+)
+_FEWER_MACS = NotCompared(
+    "the NPU does less work than before, and this output does not say whether the CPU now does it",
+    "add what Vela printed, as a .log file in its output folder",
+    "escape",
+)
+_SPEED_UNITS = "cycles", "ns"
+_MOST_NAMED = 20
+
+
+def failed(benchmark: Benchmark, reason: str) -> Benchmark:
+    """Rule 1: the benchmark as an error, with none of its values."""
+    return replace(
+        benchmark, verdict="error", failed=True, notes=(reason,), new=None, new_samples=(), tree=()
+    )
+
+
+def old_run_failed(old: Benchmark) -> NotCompared:
+    """Rule 1, for the old side."""
+    reason = " ".join(old.notes).partition("; ")[0]
+    return NotCompared(f"the old run did not measure it: {reason}", "repeat the old run", "escape")
+
+
+def per_inference(samples: Sequence[float], inferences: int) -> Sequence[float]:
+    """Rule 2: the cost of one inference, from sums over several."""
+    return samples if inferences == 1 else [sample / inferences for sample in samples]
+
+
+def lacks_main_cost(compared: Sequence[Benchmark]) -> bool:
+    """Rule 3: whether both sides have only secondary figures and set-up in common."""
+    return bool(compared) and all(b.incidental or b.info.get(SECONDARY) for b in compared)
+
+
+def checked(
+    result: Result,
+    benchmark: Benchmark,
+    before: Mapping[str, Measurement],
+    after: Mapping[str, Measurement],
+) -> Result:
+    """Rules 2 and 4: ``result``, corrected where the values alone would mislead.
+
+    ``before`` and ``after`` hold all of each side's measurements, by id.
+    """
+    if not isinstance(result, Decision) or benchmark.id not in before:
+        return result
+    old, new = before[benchmark.id], after[benchmark.id]
+    if new.unit == OPERATORS:
+        return _judge_cpu_layers(old, new, benchmark.info.get(REASONS, {}), result)
+    stage, limit = _stage_of(new), 1 + (benchmark.threshold or 0)
+    if result.finding == "slower":
+        if new.unit in _SPEED_UNITS and _rise_is_from_the_cpu(stage, before, after, limit):
+            note = "It rose only by the layers that moved from the CPU to the NPU."
+            return replace(result, finding="same", notes=(note,))
+        return result
+    if new.unit == "ticks" and (doubt := _fewer_repeats(old, new, limit)):
+        return doubt
+    layers, macs = f"{stage} ({CPU_OPERATORS})", f"{stage} ({NPU_MACS})"
+    if layers in before and layers in after:
+        if result.finding == "faster" and _count_moved(before[layers], after[layers]):
+            note = "It leaves out the layers that are now on the CPU, so this is not a gain."
+            return replace(result, finding="unsure", notes=(note,))
+    elif macs in before and macs in after and new.unit in _SPEED_UNITS:
+        if after[macs].value < before[macs].value:
+            return _FEWER_MACS
+        note = "This output does not list the layers on the CPU, whose cost it leaves out."
+        return replace(result, notes=(*result.notes, note))
+    return result
+
+
+def with_cpu_layers(
+    before: Mapping[str, Measurement], after: Mapping[str, Measurement]
+) -> dict[str, Measurement]:
+    """``before``, with the CPU layers that earlier releases stored only as parts of the cycles."""
+    completed = dict(before)
+    for new in after.values():
+        if new.metric != CPU_OPERATORS or new.id in before:
+            continue
+        if (cycles := before.get(f"{_stage_of(new)} (cycles)")) and cycles.parts:
+            parts = {_layer_of(part): 1.0 for part in cycles.parts if part.endswith(" on CPU)")}
+            completed[new.id] = replace(new, value=len(parts), samples=(len(parts),), parts=parts)
+    return completed
+
+
+def _stage_of(measured: Measurement) -> str:
+    return measured.id.removesuffix(f" ({measured.metric})")
+
+
+def _layer_of(part: str) -> str:
+    return part.rpartition(" (")[0]
+
+
+def _rise_is_from_the_cpu(
+    stage: str, before: Mapping[str, Measurement], after: Mapping[str, Measurement], limit: float
+) -> bool:
+    """Whether a stage is within the limit once the layers that left the CPU are taken out."""
+    layers, cycles = f"{stage} ({CPU_OPERATORS})", f"{stage} (cycles)"
+    if not all(name in before and name in after for name in (layers, cycles)):
+        return False
+    moved = before[layers].parts.keys() - after[layers].parts.keys()
+    cost = sum(value for part, value in after[cycles].parts.items() if _layer_of(part) in moved)
+    # A layer that had a cost while on the CPU is in the old total already.
+    counted = any(v for part, v in before[cycles].parts.items() if _layer_of(part) in moved)
+    if not cost or counted or after[cycles].value - cost > before[cycles].value * limit:
+        return False
+    # The time must have risen only as the cycles did, and not by a slower clock.
+    if stage in before and stage in after:
+        rise = after[cycles].value / before[cycles].value
+        return after[stage].value <= before[stage].value * rise * 1.001
+    return True
+
+
+def _judge_cpu_layers(
+    old: Measurement, new: Measurement, reasons: Mapping[str, str], result: Decision
+) -> Decision:
+    """Any layer that is new on the CPU is a regression, whatever the count and the threshold."""
+    if not (count := _count_moved(old, new)):
+        return result
+    names = [name for name in new.parts if name not in old.parts]
+    notes = [f"Now on the CPU: {name}. {reasons.get(name, '')}".strip() for name in names]
+    if count > len(names):
+        notes.append(f"Now on the CPU: {plural(count - len(names), 'layer')} with no name given.")
+    return replace(result, finding="slower", notes=tuple(notes[:_MOST_NAMED]))
+
+
+def _count_moved(old: Measurement, new: Measurement) -> int:
+    """How many layers are on the CPU that were not. A tool may count some without naming them."""
+    unnamed_before = max(old.value - len(old.parts), 0)
+    named = len(new.parts.keys() - old.parts.keys()) - unnamed_before
+    return round(max(named, new.value - old.value, 0))
+
+
+def _fewer_repeats(old: Measurement, new: Measurement, limit: float) -> NotCompared | None:
+    """Operators that repeat may be blocks of one model, or inferences printed one after another.
+
+    If there are fewer repeats than before and each costs more, the two readings disagree.
+    """
+    (old_block, old_count), (new_block, new_count) = _repeats(old), _repeats(new)
+    if new_count >= old_count or not set(old_block) & set(new_block):
+        return None
+    if new_count == 1 and len(new_block) >= 2 * len(old_block):
+        return None  # It is still a model of several blocks, and one of them was changed.
+    if new.value / new_count <= old.value / old_count * limit:
+        return None
+    return NotCompared(
+        f"the same operators come {old_count} times in the old log and {new_count} in the new, "
+        "where they cost more each time, and nothing says whether each time is one inference",
+        "print an empty line between inferences",
+        "escape",
+    )
+
+
+def _repeats(measured: Measurement) -> tuple[list[str], int]:
+    """The shortest run of operators that makes up all of its parts, and how often it comes."""
+    names = [re.sub(r"#\d+$", "", name) for name in measured.parts]
+    for size in range(1, len(names) // 2 + 1):
+        if len(names) % size == 0 and names[size:] == names[:-size]:
+            return names[:size], len(names) // size
+    return names, 1
