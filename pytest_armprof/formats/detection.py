@@ -58,9 +58,12 @@ def read_any(log: Log, readers: Sequence[Reader]) -> Report | Baseline:
     if failed_lines:
         raise _failed_run(min(failed_lines.values()))
     last = max((log.line_number for line in log.lines() if line.strip()), default=1)
+    problem = f"up to its end at line {last} it holds nothing that can be read"
+    if similar := [reader.name for reader in readers if log._holds(*reader.marks)]:
+        problem += f" (if it is from {' or '.join(similar)}, its rows or a column are missing)"
     raise InvalidFileError(
-        f"up to its end at line {last} it holds nothing that can be read; give a report, a "
-        f"baseline, or the output of one of these: {', '.join(r.name for r in readers)}"
+        f"{problem}; give a report, a baseline, or the output of one of these: "
+        + ", ".join(reader.name for reader in readers)
     )
 
 

@@ -45,6 +45,8 @@ def decode_text(data: bytes) -> str:
 
 
 def plain_lines(text: str) -> str:
+    if "\r" not in text:
+        return text
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -28,6 +28,7 @@ _LOGCAT = (
 )
 _PREFIX = rf">|{_BRACKETED}|{_LOGCAT}|{_CLOCK}(?::| ->)?(?=\s)"
 _PREFIXES = re.compile(rf"\n(?=[ \t>\[\d]|./)(?:[ \t]{{0,8}}+(?:{_PREFIX})){{1,8}} ?")
+_SHARED_WORDS = "fail", "ticks", "stddev", "time", "inference", '"'
 _JSON_START = re.compile(r'^[ \t]*+(?=\{\s*+"|\[\s*+\{)', re.MULTILINE)
 
 
@@ -57,16 +58,19 @@ class Log:
                 self.line_number, self.is_cut = self.line_number + 1, True
                 yield rest
 
-    def rows(self, *columns: str) -> Iterator[Row]:
-        """The rows of each CSV table whose header has those columns, keyed in lower case."""
+    def rows(self, *columns: str, shortest: int = 0) -> Iterator[Row]:
+        """The rows of each CSV table whose header has those columns, keyed in lower case.
+
+        ``shortest`` is for a tool that writes some rows with fewer cells than the header.
+        """
         header, wanted, lines = None, [column.lower() for column in columns], self.lines()
         for line in lines:
-            if found := Header.find(line, wanted):
+            if wanted[0] in line.lower() and (found := Header.find(line, wanted)):
                 header = found
             elif header:
                 cells = header.cells(line, lines)
-                is_short = line.count(header.separator) < len(header.names) - 1
-                if self.is_cut and is_short and header.separator in line and line[-1] != '"':
+                is_short = len(cells) < min(shortest or len(header.names), len(header.names))
+                if self.is_cut and is_short and header.separator in line.strip(" ,;\t"):
                     raise self.cut_off()
                 if _is_other_header(cells, header):
                     header = None
@@ -90,12 +94,14 @@ class Log:
         Returns the first line, with its number, that holds each of the ``failures``.
         """
         marks, failures = set(marks), set(failures)
+        unseen = marks | failures
         lines: dict[str, str] = {}
         stray = lines_before = 0
         for chunk, dropped in self._bare_chunks():
-            lowered = chunk.lower()
-            self._marks_found |= {m for m in marks - self._marks_found if m.lower() in lowered}
-            for failure in failures - lines.keys():
+            found = _occurring(chunk, unseen)
+            self._marks_found |= found & marks
+            unseen -= found - failures
+            for failure in (found & failures) - lines.keys():
                 if (position := chunk.find(failure)) >= 0:
                     start = max(chunk.rfind("\n", 0, position) + 1, position - 150)
                     text = chunk[start : position + 150].partition("\n")[0].strip()
@@ -126,6 +132,17 @@ class Log:
         with io.TextIOWrapper(self._source(), self._encoding, "replace", newline="") as file:
             while chunk := file.read(_CHUNK):
                 yield plain_lines(chunk + file.readline()).lstrip("\ufeff")
+
+
+def _occurring(text: str, phrases: set[str]) -> set[str]:
+    """The phrases that are in some line of the text, in any letter case."""
+    # Each search is slow, so drop repeated lines, and rule out many phrases by a word they share.
+    text = "\n".join(set(text.split("\n"))).lower()
+    possible = {phrase: phrase.lower() for phrase in phrases}
+    for word in _SHARED_WORDS:
+        if word not in text:
+            possible = {phrase: lower for phrase, lower in possible.items() if word not in lower}
+    return {phrase for phrase, lower in possible.items() if lower in text}
 
 
 def _is_other_header(cells: list[str], header: Header) -> bool:

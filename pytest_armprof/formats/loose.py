@@ -18,6 +18,9 @@ _WORD = "time|latency|duration|elapsed|took"
 _HINT = re.compile(
     rf"\d ?(?:cpu |npu )?(?:{_UNIT})\b|[(\[_](?:{_UNIT})\b|cycle|tick|fps|/s\b|{_WORD}"
 )
+# That search is slow. It can match only if the line has one of these words, or a unit such as ms.
+_HINT_WORDS = *_WORD.split("|"), "cycle", "tick", "clocks", "fps", "sec"
+_SHORT_UNIT = re.compile(r"s\b(?<![a-z]{3})")
 _TIMING = re.compile(
     rf"(?<![\w.])(?P<value>{_NUMBER}) ?(?:(?:CPU|NPU) )?(?P<unit>{_UNIT})(?![\w/])"
     rf"|(?:(?<![a-z])(?P<first>{_UNIT})[)\]]?|(?<![a-z])(?P<word>{_WORD})) ?[:=] *"
@@ -33,7 +36,10 @@ _MOST_QUOTED = 3
 @lru_cache(1024)
 def _has_hint(line: str) -> bool:
     """Whether the line may hold a timing. Cached, because long logs repeat their lines."""
-    return bool(_HINT.search(line.lower()))
+    line = line.lower()
+    if not any(map(line.__contains__, _HINT_WORDS)) and not _SHORT_UNIT.search(line):
+        return False
+    return bool(_HINT.search(line))
 
 
 class Loose:

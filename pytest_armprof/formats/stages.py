@@ -144,7 +144,11 @@ class _Repeats:
 
 
 def _scaled(values: Sequence[float], size: float, where: str) -> Sequence[float]:
-    if values and not (min(values) >= 0 and sum(values) < 1e30):
+    try:
+        is_valid = not values or (min(values) >= 0 and sum(values) < 1e30)
+    except TypeError:
+        is_valid = False
+    if not is_valid:
         raise InvalidFileError(f"{where} holds a value that is not a measurement")
     return values if size == 1 else [round(value * size, 6) for value in values]
 

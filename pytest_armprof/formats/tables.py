@@ -21,43 +21,40 @@ _NUMBERS = {
 
 def heading_marks(heading: str) -> tuple[str, ...]:
     """The marks by which a reader finds a CSV heading, in any position."""
-    before = (f"{character}{heading}" for character in f'{_SEPARATORS}"')
-    after = (f"{heading}{character}" for character in _SEPARATORS)
+    before = (f"{text}{heading}" for text in (*_SEPARATORS, ", ", "; ", '"'))
+    after = (f"{heading}{separator}" for separator in _SEPARATORS)
     return *before, *after
 
 
 class Row(dict[str, str]):
     """A row's cells, keyed by their headings in lower case."""
 
-    line_number = 0
-    separator = ","
+    def __init__(self, header: Header, cells: Sequence[str], line_number: int) -> None:
+        super().__init__(zip(header.names, cells, strict=False))
+        self._header, self._line_number = header, line_number
 
     def number(self, column: str, *, whole: bool = False) -> float:
         """The cell's value. In a column of ``whole`` numbers, 1,234 cannot be a fraction."""
         cell = _GROUPING.sub("", self[column])
-        where = f"line {self.line_number} has {self[column]!r:.40} under {column!r}"
+        where = f"line {self._line_number} has {self[column]!r:.40} under {column!r}"
         marks = _decimal_marks(cell)
         if not marks:
             raise ValueError(f"{where}, which is not a number; give the file as the tool wrote it")
         if ambiguous := _AMBIGUOUS.fullmatch(cell):
             marks = self._resolve(ambiguous[1], whole=whole)
             if len(marks) > 1:
-                raise ValueError(f"{where}, which is ambiguous; save it without thousands marks")
+                raise ValueError(f"{where}, which is ambiguous; give the file as the tool wrote it")
         if marks[0] == ",":
             return float(cell.replace(".", "").replace(",", "."))
         return float(cell.replace(",", ""))
 
     def _resolve(self, character: str, *, whole: bool) -> list[str]:
-        """The decimal marks that this row may be using, given a cell such as 1,234."""
-        in_cells = (_decimal_marks(cell.removesuffix("%")) for cell in self.values())
-        shown = {marks[0] for marks in in_cells if len(marks) == 1}
-        if len(shown) == 1 and not (whole and character == ","):
-            return [*shown]
-        if whole:
-            return [mark for mark in _NUMBERS if mark != character]
-        if character == "." and self.separator == ",":
-            return ["."]
-        return [*_NUMBERS]
+        """The decimal marks that the table may be using, given a cell such as 1,234."""
+        if len(self._header.decimal_marks) == 1:
+            return [*self._header.decimal_marks]
+        if character == "." and self._header.separator == ",":
+            return ["."]  # As the tools themselves write it.
+        return [mark for mark in _NUMBERS if mark != character or not whole]
 
 
 def _decimal_marks(cell: str) -> list[str]:
@@ -74,6 +71,8 @@ class Header:
         self.separator = max(_SEPARATORS, key=line.count)
         self.names = [" ".join(cell.lower().split()) for cell in self._split(line)]
         self._columns = columns
+        #: The decimal marks that the rows so far have shown beyond doubt.
+        self.decimal_marks: set[str] = set()
 
     @classmethod
     def find(cls, line: str, columns: Sequence[str]) -> Header | None:
@@ -102,13 +101,15 @@ class Header:
         return cells if len(cells) >= fewest and any(cells) else []
 
     def row(self, cells: Sequence[str], line_number: int) -> Row:
-        row = Row(zip(self.names, cells, strict=False))
+        row = Row(self, cells, line_number)
         if any(cells[len(self.names) :]) or any(column not in row for column in self._columns):
             raise ValueError(
                 f"line {line_number} has {len(cells)} cells under {len(self.names)} headings; "
                 "give the file as the tool wrote it"
             )
-        row.line_number, row.separator = line_number, self.separator
+        for cell in cells:
+            if len(marks := _decimal_marks(_GROUPING.sub("", cell.removesuffix("%")))) == 1:
+                self.decimal_marks.add(marks[0])
         return row
 
     def _split(self, line: str) -> list[str]:

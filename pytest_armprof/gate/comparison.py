@@ -31,7 +31,7 @@ _MISSING = NotCompared(
     "check that the run finished; if it was removed on purpose, use --accept",
 )
 _ONE_MORE = NotCompared(
-    "the old run has fewer stages of this name, so nothing says which of them this is",
+    "the old run has fewer stages of this name, so they cannot be matched",
     "compare runs that do the same things; if the stage was added on purpose, accept it",
 )
 _MAIN_COST = "Inference (speed)"

@@ -14,6 +14,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pytest_armprof.estimates import ratio_of
 from pytest_armprof.gate.checks import Decision, NotCompared, Result
 from pytest_armprof.model import OPERATORS, Benchmark, Measurement
 from pytest_armprof.units import plural
@@ -134,7 +135,7 @@ def _rise_is_from_the_cpu(
         return False
     # The time must have risen only as the cycles did, and not by a slower clock.
     if stage in before and stage in after:
-        rise = after[cycles].value / before[cycles].value
+        rise = ratio_of(before[cycles].value, after[cycles].value)
         return after[stage].value <= before[stage].value * rise * 1.001
     return True
 

@@ -94,7 +94,7 @@ def test_a_damaged_sample_gives_a_valid_report_or_a_clear_error(samples, name):
             '"Event","Tag","Ticks"\n0,tflite::GetModel,5\n\n"Event","Tag","Ticks"\n0,ADD,7\n1,ADD,9\n',
             {"Inference (ticks)": 16},
         ),
-        ("ADD took 5 ticks (0 ms).\nMUL took 6 ticks (0 ms).\n" * 3, {"Inference (ticks)": 11}),
+        ("ADD took 5 ticks (0 ms).\nMUL took 6 ticks (0 ms).\n" * 3, {"Inference (ticks)": 33}),
         ("[[ Table ]]: Arena\n Arena Bytes %\nTotal | 840 | 100\n", {"Arena (bytes)": 840}),
         (
             "Inference runtime: 0 CPU cycles total\nethosu_pmu_cycle_cntr : 77 cycles\n",
@@ -187,6 +187,7 @@ def test_layers_that_came_went_or_fell_back_are_named(compare):
 
 def test_no_operators_on_the_cpu_is_a_fine_reading_and_one_more_is_not(compare):
     said = "Network summary for m\nTotal SRAM used 2 KiB\nCPU operators = {}\nNPU operators = 9\n"
+    said += "Total cycles   640 cycles/batch\n"
     assert [compare(said.format(a), said.format(1 - a))[0] for a in (0, 1)] == [1, 0]
 
 
@@ -231,7 +232,7 @@ def test_a_table_reads_the_same_after_a_spreadsheet_saved_it(samples, file, resa
 
 
 def test_a_table_or_unit_that_was_altered_is_refused_and_not_left_out():
-    table = '"Unique Tag","Total ticks across all events with that tag.",Note\nADD, 5, fine\n'
+    table = '"Unique Tag","Total ticks across all events with that tag."\nADD, five\n'
     with pytest.raises(ArmprofError, match="line 2 is not a row"):
         read(table + "Arena allocation total 18400 bytes\n")
     with pytest.raises(ArmprofError, match="not one of its units"):

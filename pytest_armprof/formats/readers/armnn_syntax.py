@@ -16,7 +16,10 @@ class Members(tuple[tuple[str, Any], ...]):
     """An object's keys and values. Not a dict, because old versions repeat keys."""
 
     def get(self, key: str) -> Any:
-        return next((value for name, value in self if name == key), None)
+        for name, value in self:
+            if name == key:
+                return value
+        return None
 
 
 START = re.compile(r'\{\s{0,400}+"(ArmNN|inference_measurements(_#\d+)?)"\s{0,9}+:')

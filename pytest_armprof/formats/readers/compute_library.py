@@ -68,7 +68,7 @@ def _from_json(log: Log) -> Iterator[tuple[str, Measurements, str]]:
 
 
 def _of_json(measured: Any) -> tuple[list[float], str, dict[str, float]]:
-    unit, size = base_unit(measured["unit"])
+    unit, size = base_unit(measured["unit"].strip())
     # An instrument that takes several readings in an iteration lists them.
     raw = (sum(map(float, v)) if isinstance(v, list) else float(v) for v in measured["raw"])
     return [round(value * size, 6) for value in raw], unit, {}
@@ -76,6 +76,9 @@ def _of_json(measured: Any) -> tuple[list[float], str, dict[str, float]]:
 
 def _stages(test: str, found: Measurements) -> Iterator[Stage]:
     kernels = {label: kernel for label in found if (kernel := _KERNEL.fullmatch(label))}
+    for label in kernels:
+        if found[label][1] != "ns":
+            raise ValueError(f"{label!r:.80} is in {found[label][1]!r}, not a unit of time")
     in_order = sorted(kernels, key=lambda label: int(kernels[label][2] or 0))
     parts = [(kernels[label][1], median(found[label][0])) for label in in_order]
     if parts and not any(label.endswith(_WALL_CLOCK) for label in found):

@@ -108,13 +108,12 @@ def read(log: Log) -> Iterator[Stage]:
                 raise series.too_many("blocks", series.MAX_BENCHMARKS)
         latest[block.name].add(block)
     for label, found in steps.items():
-        # The first block also follows whatever the firmware printed as it started.
-        first, *rest = found
-        is_a_repeat = rest and first.blocks == 1 < rest[0].blocks
-        joined = bool(is_a_repeat and {*first.context[-1:]} <= {*rest[0].context})
-        for number, step in enumerate(found, 1 - joined):
+        numbers = [*range(1, len(found) + 1)]
+        if _first_is_a_repeat(found):
+            numbers = [1, *numbers[:-1]]
+        for number, step in zip(numbers, found, strict=True):
             yield from step.stages(of_run(label, number))
-        if len(found) - joined > 1:
+        if numbers[-1] > 1:
             log.note(f"Blocks named {label!r} follow different lines, so they were kept apart.")
     counters = {counter for found in steps.values() for step in found for counter in step.samples}
     if models and any(counter.startswith("NPU") for counter in counters):
@@ -124,6 +123,13 @@ def read(log: Log) -> Iterator[Stage]:
         yield cpu_layers("Inference", [(kind, "") for kind in operators])
     if steps:
         yield from loose.stages()
+
+
+def _first_is_a_repeat(steps: list[_Step]) -> bool:
+    """Whether the first block differs from the next ones only by the start-up lines before it."""
+    if len(steps) < 2 or steps[0].blocks > 1 or steps[1].blocks == 1:
+        return False
+    return set(steps[0].context[-1:]) <= set(steps[1].context)
 
 
 @lru_cache(256)
@@ -152,7 +158,7 @@ def _blocks(log: Log, loose: Loose, models: list[list[str]]) -> Iterator[_Block]
     for line in log.lines():
         _, info, rest = line.partition("INFO - ")
         words = (rest if info else line).strip()[:400]
-        if words.startswith("Profile for"):
+        if words.startswith(("Profile for", "Operator ")):
             if opening := _OPENING.fullmatch(words):
                 if block:
                     yield (previous := _complete(block))
@@ -160,7 +166,9 @@ def _blocks(log: Log, loose: Loose, models: list[list[str]]) -> Iterator[_Block]
                 prefixed = bool(info)
                 before.clear()
                 continue
-            if log.is_cut:
+            if operator := _OPERATOR.fullmatch(words):
+                _add_operator(models, int(operator[1]), operator[2])
+            elif log.is_cut and words.startswith("Profile for"):
                 raise log.cut_off()
         if not words or (block and _add(block, words)):
             continue
@@ -177,8 +185,6 @@ def _blocks(log: Log, loose: Loose, models: list[list[str]]) -> Iterator[_Block]
                 block = None
         if "ERROR - " in line:
             log.note("The firmware printed an error, so the run may be incomplete.")
-        if words.startswith("Operator ") and (operator := _OPERATOR.fullmatch(words)):
-            _add_operator(models, int(operator[1]), operator[2])
         if not before or words != before[-1]:
             before.append(words)
         loose.add(words)
@@ -230,6 +236,6 @@ def _check_last(block: _Block, previous: _Block | None, log: Log) -> None:
     names, before = [*block.readings], [*previous.readings] if previous else []
     means = {counter: mean for counter, (_, mean, _) in block.readings.items()}
     shorter = len(names) < len(before) and names == before[: len(names)]
-    # A total of 0 means an overflow, which the comparison reports.
+    # A total below the active cycles has lost digits. One of 0 has overflowed.
     if shorter or 0 < means.get("NPU TOTAL", 0) < means.get("NPU ACTIVE", 0) / 2:
         raise log.cut_off()

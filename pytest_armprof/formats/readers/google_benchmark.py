@@ -108,7 +108,8 @@ def _console(log: Log) -> Iterator[_Result]:
 
 
 def _csv(log: Log) -> Iterator[_Result]:
-    for row in log.rows("name", "real_time", "time_unit"):
+    # A row that was skipped has the ten standard columns, and none for user counters.
+    for row in log.rows("name", "real_time", "time_unit", shortest=10):
         label, has_failed = row["name"], row.get("error_occurred", "").lower()
         if has_failed == "false" and not row["real_time"]:
             log.note(f"{label} skipped itself.")

@@ -34,6 +34,8 @@ def _label(row: Mapping[str, Any]) -> str:
 
 def _csv(log: Log) -> Iterator[dict[str, Any]]:
     for row in log.rows("model_type", "n_prompt", "avg_ns"):
+        if not row["model_type"]:
+            continue  # A row of totals that was added in a spreadsheet.
         counts = [
             key for key in ("n_prompt", "n_gen", "n_depth", "n_threads", "avg_ns") if key in row
         ]

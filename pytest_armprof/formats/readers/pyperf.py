@@ -20,7 +20,7 @@ def read(log: Log) -> Iterator[Stage]:
         for benchmark in document.get("benchmarks", ()):
             runs = benchmark["runs"]
             # Metadata is stored at the highest level at which it is the same throughout.
-            metadata = {}
+            metadata: dict[str, str] = {}
             for level in (document, benchmark, runs[0]):
                 metadata |= level.get("common_metadata") or level.get("metadata", {})
             # Values are already for one loop. Calibration runs have only warm-ups.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -30,6 +31,7 @@ def read(log: Log) -> Report:
         raise series.too_many("benchmarks", series.MAX_BENCHMARKS)
     names = numbered(_name(entry, index) for index, entry in enumerate(entries))
     host, commit = document.get("machine_info"), _field(document, "commit_info", "id")
+    is_hash = isinstance(commit, str) and re.fullmatch("[0-9a-f]{40}", commit)
     facts = {
         "system": _field(host, "system"),
         "cpu": _field(host, "cpu", "brand_raw") or _field(host, "machine"),
@@ -40,9 +42,7 @@ def read(log: Log) -> Report:
         created=_timestamp(document.get("datetime")),
         source=name,
         machine=machine_with({key: str(value) for key, value in facts.items() if value}),
-        commit=commit
-        if re.fullmatch("[0-9a-f]{40}", str(commit)) and isinstance(commit, str)
-        else None,
+        commit=commit if is_hash else None,
     )
 
 
@@ -69,7 +69,7 @@ def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
     samples = [middle]
     if data := _field(entry, "stats", "data"):
         every = series.numbers(data, f"the data of {name}", 1e9)
-        samples = every[:: -(-len(every) // _MOST_SAMPLES)]
+        samples = every[:: math.ceil(len(every) / _MOST_SAMPLES)]
     group, info = entry.get("group"), entry.get("extra_info")
     return series.unjudged(
         name,

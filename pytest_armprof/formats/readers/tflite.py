@@ -24,6 +24,8 @@ failures = (
 _COLUMNS = "node type", "avg_ms", "times called", "name"
 _NUMBER = r"-?\d+(?:\.\d*)?(?:e[-+]?\d+)?"
 _STATISTIC = re.compile(rf"(\w{{1,9}})=({_NUMBER})")
+# Outside a table, every line that is read holds an equals sign or one of these.
+_HINT = re.compile(r"STARTING!|Profiling|PROFILING|profiling|Delegate internal|timings in us")
 _COUNT = re.compile(r"count=(?:0$|\d+ .*curr=)")
 _NAMED = re.compile(rf"([A-Za-z][A-Za-z ()]{{0,30}}): ({_NUMBER})")
 # The type, perhaps a start, first, average, two shares, memory, calls and the name.
@@ -113,6 +115,8 @@ def _runs(log: Log) -> Iterator[_Run]:
     header: Header | None = None
     in_delegate = in_summary = False
     for original in lines:
+        if table is None and "=" not in original and not _HINT.search(original):
+            continue
         # A spreadsheet adds quotes and empty cells.
         line = original.replace('"', "").strip().strip(",;")
         if "Summary of All Runs" in line or "STARTING!" in line:

@@ -142,7 +142,7 @@ def _tables(log: Log, loose: Loose) -> Iterator[_Table | Stage]:
     table, lines, in_arena = _Table(), log.lines(), False
     header: Header | None = None
     for line in lines:
-        text = line.strip()[:400]
+        text = line.replace('"', "").strip()[:400]
         if len(table.rows) > series.MAX_EVENTS:
             raise series.too_many("events in one inference", series.MAX_EVENTS)
         if not text.strip(",;"):
@@ -212,7 +212,7 @@ def _header(line: str) -> Header | None:
 def _cells(line: str, header: Header, lines: Iterator[str]) -> list[str]:
     """A row's cells. Nothing marks the end of a table, and other output may hold commas too."""
     cells = header.cells(line, lines)
-    return cells if any(re.fullmatch(r"-?\d[\d.,' ]*", cell) for cell in cells) else []
+    return cells if any(re.fullmatch(r"-?\d[\d.,'\s]*", cell) for cell in cells) else []
 
 
 def _unsigned(ticks: float) -> float:

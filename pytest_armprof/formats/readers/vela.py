@@ -152,7 +152,7 @@ def _printed(log: Log) -> Iterator[Stage]:
     reason: list[str] | None = None
     for line in log.lines():
         line = line.strip()[:5000]
-        if warning := _warning(line):
+        if line.startswith(("Warning", "Info")) and (warning := _warning(line)):
             reason = coming.warnings[_cpu_name(warning[2])] = [f"{warning[1]}."]
             if line.startswith("Info"):
                 reason.append("It is a CPU only operator.")
@@ -162,20 +162,16 @@ def _printed(log: Log) -> Iterator[Stage]:
             in_table = True
         elif in_table and (found := _ROW.fullmatch(line)):
             coming.layers.append(_Layer(found[5], found[1], found[3], float(found[4])))
-        elif _NETWORK.match(line):
+        elif line.startswith("Network summary for"):
             runs.append(coming)
             coming, in_table = _Run(), False
-        elif runs:
+        elif runs and line.startswith(("Total", "CPU")):
             _add_summary_line(runs[-1], line)
-    if runs and runs[-1].cpu_count is None and runs[-1].cycles is None:
-        raise log.cut_off()
     for number, run in enumerate(runs, 1):
         yield from run.stages(of_run("Inference", number))
 
 
 def _warning(line: str) -> re.Match[str] | None:
-    if not line.startswith(("Warning", "Info")):
-        return None
     return next(filter(None, (form.match(line) for form in _WARNINGS)), None)
 
 
