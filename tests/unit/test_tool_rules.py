@@ -189,6 +189,7 @@ def test_older_executorch_counts_command_streams_and_prints_signed_cycles():
         ((took(ADD=9, MUL=5) * 3).replace("\n", "\n\n"), {"Inference (ticks)": 42}),
         ("".join(took(ADD=9, MUL=5) * n + "done\n" for n in (1, 2, 3)), {"Inference (ticks)": 14}),
         (took(ADD=-1294967296), {"Inference (ticks)": 3e9}),
+        (NETWORK(5) + "Info: Threshold time - Inference time: 95 ms\n", {"Inference": 5e6}),
         (NETWORK(5) + "Info: Overall Inference time: 500 ms\n", {"Inference": 5e6}),
         (
             vela_summary(800, batch=4),
@@ -196,7 +197,7 @@ def test_older_executorch_counts_command_streams_and_prints_signed_cycles():
         ),
     ],
     ids="loop compressed compressed-events blocks spaced double-spaced never-cleared signed "
-    "threads batch".split(),
+    "margin threads batch".split(),
 )
 def test_a_cost_is_for_one_inference(text, expected):
     assert gated(text) == expected

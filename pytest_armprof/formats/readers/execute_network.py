@@ -14,9 +14,9 @@ name = "ExecuteNetwork"
 marks = ("Inference time: ",)
 failures = armnn.failures
 
-# With several threads, "Overall Inference time" is that of all the inferences together.
+# "Overall Inference time" is a sum over threads, and "Threshold time - Inference time" a margin.
 _TIME = re.compile(
-    r"(?<!Overall )(Inference|Initialization|Optimization|Shutdown) time: ([\d.]+) ?(\w+)"
+    r"(?<!Overall )(?<!time - )(Inference|Initialization|Optimization|Shutdown) time: ([\d.]+) ?(\w+)"
 )
 
 
