@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -79,11 +80,25 @@ class Log:
 
     def json(self) -> Iterator[Any]:
         """Each JSON document that starts a line, whatever is printed around it."""
-        text, position, decoder = "".join(self._chunks()), 0, json.JSONDecoder(strict=False)
-        while start := _JSON_START.search(text, position):
-            with json_text.refusing(text):
-                document, position = decoder.raw_decode(text, start.end())
-            yield document
+        text, position, decoder = "", 0, json.JSONDecoder(strict=False)
+        chunks = self._chunks()
+        for chunk in chunks:
+            text += chunk
+            while start := _JSON_START.search(text, position):
+                try:
+                    document, position = decoder.raw_decode(text, start.end())
+                except (ValueError, RecursionError):
+                    # It may go on in later chunks. Doubling the text keeps the retries few.
+                    if more := "".join(itertools.islice(chunks, len(text) // _CHUNK + 1)):
+                        text += more
+                        continue
+                    with json_text.refusing(text):
+                        raise
+                yield document
+            # Keep the line breaks, for line numbers in errors, and a document that may be starting.
+            position = max(position, text.rfind("\n", 0, max(len(text.rstrip()) - 500, 0)))
+            breaks = text.count("\n", 0, position)
+            text, position = "\n" * breaks + text[position:], breaks
 
     def cut_off(self) -> InvalidFileError:
         return InvalidFileError(f"it is cut off at line {self.line_number}; capture it to its end")

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_armprof.baselines.sources import parse
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.formats import exports, series
+from pytest_armprof.formats import exports, logs, series
 from pytest_armprof.model import Report, parts_of
 
 
@@ -136,6 +136,17 @@ def test_pyperf_values_are_read_without_warm_ups_and_in_their_unit():
     assert gated(json.dumps(suite)) == {"sort": 3e6, "heap (bytes)": 2048, "unfinished": None}
     single = {"version": "1.0", "metadata": {"name": "a"}, "benchmarks": [{"runs": runs}]}
     assert gated(json.dumps(single)) == {"a": 3e6}
+
+
+@pytest.mark.parametrize("size", [1, 40, 900])
+def test_json_in_a_long_log_is_found_across_chunks(monkeypatch, size):
+    monkeypatch.setattr(logs, "_CHUNK", size)
+    noise = "still building the project\n" * 60
+    result = {"stddev": 0, "times": [2]}
+    a, b = (json.dumps({"results": [result | {"command": c}]}, indent=1) + "\n" for c in "ab")
+    assert gated(noise + a + noise + b + noise) == {"a": 2e9, "b": 2e9}
+    with pytest.raises(ArmprofError, match=r"not valid JSON .* at line 122,"):
+        read(noise * 2 + a.replace(":", "", 1) + noise)
 
 
 def test_hyperfines_microseconds_survive_a_windows_code_page():

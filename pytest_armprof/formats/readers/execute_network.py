@@ -16,7 +16,8 @@ failures = armnn.failures
 
 # "Overall Inference time" is a sum over threads, and "Threshold time - Inference time" a margin.
 _TIME = re.compile(
-    r"(?<!Overall )(?<!time - )(Inference|Initialization|Optimization|Shutdown) time: ([\d.]+) ?(\w+)"
+    r"(?<!Overall )(?<!time - )(Inference|Initialization|Optimization|Shutdown)"
+    r" time: ([\d.]+) ?(\w+)"
 )
 
 

@@ -95,7 +95,8 @@ def read(log: Log) -> Iterator[Stage]:
         if prefix := _PREFIX.match(line):
             line = line[prefix.end() :]
         line = line.strip()[:600]
-        value, operator = _VALUE.search(line), _OPERATOR.match(line)
+        value = _VALUE.search(line)
+        operator = _OPERATOR.match(line) if "cycle_cnt" in line else None
         if value and log.is_cut and value[1] == _NPU and not line.endswith(")"):
             raise log.cut_off()
         if (value and value[1] in report.values) or (operator and _CPU in report.values):

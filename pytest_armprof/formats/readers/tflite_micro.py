@@ -31,6 +31,7 @@ _EVENT_COLUMNS = "tag", "ticks"
 _TAG_COLUMNS = "unique tag", "total ticks across all events with that tag."
 _TOTAL_ROW = "total number of ticks"
 _ARENA_COLUMNS = "arena", "bytes"
+_HEADING = re.compile(r"[tT](?:icks|ICKS)|[bB](?:ytes|YTES)")
 _ARENA = re.compile(r"Arena allocation (total|head|tail) (\d+) bytes")
 _ARENA_ROW = re.compile(r"(Total|Head|Tail|NonPersistent|Persistent) *\| *(\d+) *\|.*")
 _ARENA_PARTS = {"nonpersistent": "head", "persistent": "tail"}
@@ -163,7 +164,7 @@ def _tables(log: Log, loose: Loose) -> Iterator[_Table | Stage]:
                 yield _Table(title=tag, total=ticks)
             else:
                 table.rows.append((tag, ticks))
-        elif found := _header(line):
+        elif _HEADING.search(text) and (found := _header(line)):
             yield table
             table, header = _Table(is_per_tag=_TAG_COLUMNS[0] in found.names), found
         elif header and (cells := _cells(line, header, lines)):
