@@ -94,7 +94,7 @@ def validate(given: Namespace) -> int:
 
 
 def import_file(given: Namespace) -> int:
-    """Turn another tool's output into a report."""
+    """Batch another tool's output into a report."""
     _check_output(given.output, given.file)
     found = _load(given.file)
     if given.board:

@@ -37,7 +37,7 @@ def parse(text: str) -> Any:
 
 @contextmanager
 def refusing(text: str) -> Iterator[None]:
-    """Turn errors from decoding ``text`` into InvalidFileError, with the cause and position."""
+    """Batch errors from decoding ``text`` into InvalidFileError, with the cause and position."""
     try:
         yield
     except json.JSONDecodeError as error:

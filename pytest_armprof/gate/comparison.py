@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate import layers, matching, stored, tool_rules, verdict
 from pytest_armprof.gate.budget import Budget
-from pytest_armprof.gate.checks import Decision, NotCompared, Pair, Result, Samples, settled
+from pytest_armprof.gate.checks import Decision, Pair, Result, Samples, settled
 from pytest_armprof.gate.paired import Paired
 from pytest_armprof.gate.policy import glob_matches
 from pytest_armprof.gate.recorded import ZEROED, Recorded
@@ -26,17 +26,17 @@ from pytest_armprof.model import (
 )
 from pytest_armprof.units import listed
 
-_MISSING = NotCompared(
+_MISSING = Problem(
     "the old run has it, and the new one does not",
     "check that the run finished; if it was removed on purpose, use --accept",
 )
-_ONE_MORE = NotCompared(
+_ONE_MORE = Problem(
     "the old run has fewer stages of this name, so they cannot be matched",
     "compare runs that do the same things; if the stage was added on purpose, accept it",
 )
 _MAIN_COST = "Inference (speed)"
 _NUMBER = re.compile(r"#\d+(?= \(|$)")
-_NOTHING = NotCompared("there is no earlier measurement of it", "", "nothing")
+_NOTHING = Problem("there is no earlier measurement of it", "", "new")
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ class Terms:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     only_budgeted: Container[str] = ()
     # Why a stronger comparison could not be made, and doubts about which code each side ran.
-    gaps: Sequence[NotCompared] = ()
+    gaps: Sequence[Problem] = ()
     caveats: tuple[str, ...] = ()
 
 
-def missing(identity: str, test: str | None, why: NotCompared) -> Benchmark:
+def missing(identity: str, test: str | None, why: Problem) -> Benchmark:
     return verdict.conclude(verdict.unjudged(identity, test), [why], Claims((), (), ()))
 
 
@@ -199,7 +199,7 @@ def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) 
         if not (earlier or after.probes) and _NUMBER.sub("", benchmark.id) in before:
             ours = replace(ours, gaps=(*ours.gaps, _ONE_MORE))
         if not after.value and (is_blank or (limit and after.unit != OPERATORS)):
-            ours = replace(ours, gaps=(*ours.gaps, replace(ZEROED, cause="escape")))
+            ours = replace(ours, gaps=(*ours.gaps, replace(ZEROED, severity="missed")))
         result = tool_rules.checked(
             _result(blank, earlier, after, len(new), ours), blank, before, later
         )
@@ -243,7 +243,7 @@ def _result(
     if old is None:
         return _NOTHING
     result = Recorded(old, blank.threshold or 0, comparisons).judge(Samples((new,)))
-    if (pairs := terms.pairs.get(blank.id)) and not isinstance(result, NotCompared):
+    if (pairs := terms.pairs.get(blank.id)) and not isinstance(result, Problem):
         result = settled(Paired(blank.threshold or 0, comparisons).judge(Samples((), (*pairs,))))
         if isinstance(result, Decision):
             return replace(result, old=new.value / (result.ratio or 1))

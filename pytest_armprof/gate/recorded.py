@@ -9,8 +9,6 @@ from statistics import fmean, geometric_mean
 from pytest_armprof.estimates import difference, estimate, ratio_of
 from pytest_armprof.gate.checks import (
     Decision,
-    Finding,
-    NotCompared,
     Result,
     Samples,
     is_acceptable,
@@ -29,11 +27,11 @@ _RUN_BIAS = 0.05
 # The evaluation kit renamed the unit of its bus counters.
 _SAME_UNIT = {"beats": "cycles", "cycles (approx)": "cycles"}
 
-_FEWER_RUNS = NotCompared(
+_FEWER_RUNS = Problem(
     "it ran fewer times than before, and its longest runs are missing",
     "check that the run finished",
 )
-ZEROED = NotCompared("it now reads 0", "check that its counter is running, and has not overflowed")
+ZEROED = Problem("it now reads 0", "check that its counter is running, and has not overflowed")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Recorded:
         old, [new] = self.old, samples.processes
         if len({_SAME_UNIT.get(side.unit, side.unit) for side in (old, new)}) > 1:
             reason = f"it was in {old.unit}, and is in {new.unit}"
-            return NotCompared(reason, "measure both in the same unit")
+            return Problem(reason, "measure both in the same unit")
         if old.probes and new.probes:
             return Stored(old, self.threshold).judge(samples)
         # A time that is printed in whole milliseconds may round to 0 now and then.
@@ -56,7 +54,7 @@ class Recorded:
         if old.value and is_zeroed and new.unit != OPERATORS:
             return ZEROED
         decision = self._typical(new)
-        return decision if decision.finding == "slower" else self._in_some_runs(new, decision)
+        return decision if decision.verdict == "regressed" else self._in_some_runs(new, decision)
 
     def _typical(self, new: Measurement) -> Decision:
         old = self.old
@@ -67,7 +65,7 @@ class Recorded:
             return self._directly(new, "As the samples do not vary")
         return self._by_rounds(new)
 
-    def _in_some_runs(self, new: Measurement, typical: Decision) -> Decision | NotCompared:
+    def _in_some_runs(self, new: Measurement, typical: Decision) -> Decision | Problem:
         """Look for a slowdown in only a few runs, which the median and trimmed mean would hide."""
         before, after, limit = self.old.samples, new.samples, 1 + self.threshold
         if not all(before + after):
@@ -85,7 +83,7 @@ class Recorded:
             note = "The typical run is as before, so the ratio is of all the runs together."
             old = fmean(after) / ratio
             return Decision(
-                "slower", "direct", ratio, None, self.threshold, old, fmean(after), (note,)
+                "regressed", "direct", ratio, None, self.threshold, old, fmean(after), (note,)
             )
         return typical
 
@@ -95,26 +93,26 @@ class Recorded:
         change = difference(*(estimate([*map(math.log, side.samples)]) for side in (old, new)))
         bias = _RUN_BIAS if new.metric == TIME else 0.0
         alpha = _RUN_ALPHA / max(self.comparisons, 1)
-        finding: Finding = "unsure"
+        verdict: Verdict = "inconclusive"
         if is_regression(change.less(math.log1p(bias)), threshold, alpha):
-            finding = "slower"
+            verdict = "regressed"
         elif is_acceptable(change, threshold):
             faster = is_improvement(change.less(-math.log1p(bias)), threshold)
-            finding = "faster" if faster else "same"
+            verdict = "improved" if faster else "ok"
         limit = max(1 + threshold, (1 + threshold / 2) * math.exp(min(change.margin(alpha), 50)))
         note = "The rounds on each side are from one run, so there is no interval"
         note += f", and {percent(bias)} is allowed for variation between runs." if bias else "."
         ratio, detectable = math.exp(change.centre), limit * (1 + bias) - 1
-        return Decision(finding, "stored", ratio, None, detectable, old.value, notes=(note,))
+        return Decision(verdict, "stored", ratio, None, detectable, old.value, notes=(note,))
 
     def _directly(self, new: Measurement, because: str) -> Decision:
         ratio = ratio_of(self.old.value, new.value)
         note = f"{because}, the threshold was applied directly."
         if new.value and not self.old.value:
             note = "It read 0 before, so the ratio is only a lower bound."
-        decision = Decision("same", "direct", ratio, None, self.threshold, self.old.value)
+        decision = Decision("ok", "direct", ratio, None, self.threshold, self.old.value)
         if ratio > (1 + self.threshold) * (1 + 1e-12):
-            decision = replace(decision, finding="slower")
+            decision = replace(decision, verdict="regressed")
         elif ratio < 1 / (1 + self.threshold):
-            decision = replace(decision, finding="faster")
+            decision = replace(decision, verdict="improved")
         return replace(decision, notes=(note,))

@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pytest_armprof.estimates import ratio_of
-from pytest_armprof.gate.checks import Decision, NotCompared, Result
+from pytest_armprof.gate.checks import Decision, Result
 from pytest_armprof.model import OPERATORS, Benchmark, Measurement
 from pytest_armprof.units import plural
 
@@ -24,13 +24,13 @@ SECONDARY, REASONS = "secondary", "reasons"
 #: Two metrics that show where a model's work is done. The second is never judged itself.
 CPU_OPERATORS, NPU_MACS = "CPU operators", "NPU MACs"
 
-NO_MAIN_COST = NotCompared(
+NO_MAIN_COST = Problem(
     "one or both runs have no time or cycles for it, only figures such as memory or set-up",
     "give output that has them, such as Vela's output folder, or what it prints with "
     "--verbose-performance",
     "escape",
 )
-_FEWER_MACS = NotCompared(
+_FEWER_MACS = Problem(
     "the NPU does less work than before, and this output does not say whether the CPU now does it",
     "add what Vela printed, as a .log file in its output folder",
     "escape",
@@ -46,10 +46,10 @@ def failed(benchmark: Benchmark, reason: str) -> Benchmark:
     )
 
 
-def old_run_failed(old: Benchmark) -> NotCompared:
+def old_run_failed(old: Benchmark) -> Problem:
     """Rule 1, for the old side."""
     reason = " ".join(old.notes).partition("; ")[0]
-    return NotCompared(f"the old run did not measure it: {reason}", "repeat the old run", "escape")
+    return Problem(f"the old run did not measure it: {reason}", "repeat the old run", "missed")
 
 
 def per_inference(samples: Sequence[float], inferences: int) -> Sequence[float]:
@@ -78,18 +78,18 @@ def checked(
     if new.unit == OPERATORS:
         return _judge_cpu_layers(old, new, benchmark.info.get(REASONS, {}), result)
     stage, limit = _stage_of(new), 1 + (benchmark.threshold or 0)
-    if result.finding == "slower":
+    if result.verdict == "regressed":
         if new.unit in _SPEED_UNITS and _rise_is_from_the_cpu(stage, before, after, limit):
             note = "It rose only by the layers that moved from the CPU to the NPU."
-            return replace(result, finding="same", notes=(note,))
+            return replace(result, verdict="ok", notes=(note,))
         return result
     if new.unit == "ticks" and (doubt := _fewer_repeats(old, new, limit)):
         return doubt
     layers, macs = f"{stage} ({CPU_OPERATORS})", f"{stage} ({NPU_MACS})"
     if layers in before and layers in after:
-        if result.finding == "faster" and _count_moved(before[layers], after[layers]):
+        if result.verdict == "improved" and _count_moved(before[layers], after[layers]):
             note = "It leaves out the layers that are now on the CPU, so this is not a gain."
-            return replace(result, finding="unsure", notes=(note,))
+            return replace(result, verdict="inconclusive", notes=(note,))
     elif macs in before and macs in after and new.unit in _SPEED_UNITS:
         if after[macs].value < before[macs].value:
             return _FEWER_MACS
@@ -150,7 +150,7 @@ def _judge_cpu_layers(
     notes = [f"Now on the CPU: {name}. {reasons.get(name, '')}".strip() for name in names]
     if count > len(names):
         notes.append(f"Now on the CPU: {plural(count - len(names), 'layer')} with no name given.")
-    return replace(result, finding="slower", notes=tuple(notes[:_MOST_NAMED]))
+    return replace(result, verdict="regressed", notes=tuple(notes[:_MOST_NAMED]))
 
 
 def _count_moved(old: Measurement, new: Measurement) -> int:
@@ -160,7 +160,7 @@ def _count_moved(old: Measurement, new: Measurement) -> int:
     return round(max(named, new.value - old.value, 0))
 
 
-def _fewer_repeats(old: Measurement, new: Measurement, limit: float) -> NotCompared | None:
+def _fewer_repeats(old: Measurement, new: Measurement, limit: float) -> Problem | None:
     """Operators that repeat may be blocks of one model, or inferences printed one after another.
 
     If there are fewer repeats than before and each costs more, the two readings disagree.
@@ -172,7 +172,7 @@ def _fewer_repeats(old: Measurement, new: Measurement, limit: float) -> NotCompa
         return None  # It is still a model of several blocks, and one of them was changed.
     if new.value / new_count <= old.value / old_count * limit:
         return None
-    return NotCompared(
+    return Problem(
         f"the same operators come {old_count} times in the old log and {new_count} in the new, "
         "where they cost more each time, and nothing says whether each time is one inference",
         "print an empty line between inferences",

@@ -113,7 +113,7 @@ def _escape_labels(text: str) -> str:
 
 
 def _enclose_entries(text: str) -> str:
-    """Turn ``"Name": "X" {`` into an object with that name, in the Graph or beside it."""
+    """Batch ``"Name": "X" {`` into an object with that name, in the Graph or beside it."""
     in_graph = False
 
     def enclosed(match: re.Match[str]) -> str:
