@@ -1,4 +1,4 @@
-"""Timings that a firmware prints in words of its own, between the lines of a known format."""
+"""Timings that firmware prints in its own wording, between the lines of a known format."""
 
 from __future__ import annotations
 
@@ -18,6 +18,9 @@ _WORD = "time|latency|duration|elapsed|took"
 _HINT = re.compile(
     rf"\d ?(?:cpu |npu )?(?:{_UNIT})\b|[(\[_](?:{_UNIT})\b|cycle|tick|fps|/s\b|{_WORD}"
 )
+# That search is slow. It can match only if the line has one of these words, or a unit such as ms.
+_HINT_WORDS = *_WORD.split("|"), "cycle", "tick", "clocks", "fps", "sec"
+_SHORT_UNIT = re.compile(r"s\b(?<![a-z]{3})")
 _TIMING = re.compile(
     rf"(?<![\w.])(?P<value>{_NUMBER}) ?(?:(?:CPU|NPU) )?(?P<unit>{_UNIT})(?![\w/])"
     rf"|(?:(?<![a-z])(?P<first>{_UNIT})[)\]]?|(?<![a-z])(?P<word>{_WORD})) ?[:=] *"
@@ -32,12 +35,15 @@ _MOST_QUOTED = 3
 
 @lru_cache(1024)
 def _has_hint(line: str) -> bool:
-    """Most of a long log is the same few lines."""
-    return bool(_HINT.search(line.lower()))
+    """Whether the line may hold a timing. Cached, because long logs repeat their lines."""
+    line = line.lower()
+    if not any(map(line.__contains__, _HINT_WORDS)) and not _SHORT_UNIT.search(line):
+        return False
+    return bool(_HINT.search(line))
 
 
 class Loose:
-    """Reads each as a stage of its own, named by the words before its number."""
+    """Reads each such timing as a stage, named by the words before its number."""
 
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -63,10 +69,10 @@ class Loose:
     def stages(self) -> Iterator[Stage]:
         if self._found:
             names = listed(dict.fromkeys(name for name, _ in self._found))
-            self._log.note(
-                f"These timings are in no known form, and were read as they stand: {names}."
-            )
+            self._log.note(f"Also read these timings, which are in no known form: {names}.")
         if self._unread:
-            self._log.note(f"Not read, though like a timing: {'; '.join(self._unread)}.")
+            self._log.note(
+                f"These lines look like timings, but could not be read: {'; '.join(self._unread)}."
+            )
         for (name, unit), samples in self._found.items():
             yield Stage(name, samples, unit, incidental=bool(_NOT_INFERENCE.search(name)))

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.gate import comparison, notes, problems, requirements, tails, verdict
+from pytest_armprof.gate import (
+    comparison,
+    notes,
+    problems,
+    requirements,
+    tails,
+    tool_rules,
+    verdict,
+)
 from pytest_armprof.gate.checks import Pair
 from pytest_armprof.gate.judge import label_of
 from pytest_armprof.gate.problems import Problem
@@ -80,6 +88,9 @@ def judge_board(
         pairs=dict(zip((b.id for b in found), pairs, strict=True)) if is_paired else {},
         thresholds={metric: threshold for metric, threshold in gate_on.items() if threshold},
         only_budgeted=only_budgeted,
+        failed_before=tool_rules.failed_old_runs(
+            _benchmarks(test, [log.old for log in logs if log.old])
+        ),
         gaps=_why_not_paired(logs, settings, has_old=bool(old)),
         caveats=tuple(caveat for log in logs for caveat in log.comparison.caveats),
     )

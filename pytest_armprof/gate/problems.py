@@ -212,6 +212,11 @@ def no_reading(metric: str, *, is_simulated: bool) -> Problem:
     return Problem(f"{metric} gave no reading for it", remedy, "missed")
 
 
+def too_few_calls(metric: str, needed: int, calls: int, remedy: str) -> Problem:
+    reason = f"{metric} needs {needed} single calls, and {calls} is too few"
+    return Problem(reason, f"{remedy}, or choose a lower percentile", "missed")
+
+
 # Comparing with stored times.
 
 NO_BASELINE = Problem("there is no baseline for it", "", "new")
@@ -267,3 +272,49 @@ def old_output_unreadable(error: str) -> Problem:
 
 def not_reported_by_board(against: str | None) -> Problem:
     return Problem(f"{against} has it, but the board did not report it", ACCEPT)
+
+
+# Comparing what other tools recorded.
+
+NO_EARLIER_RUN = Problem("there is no earlier measurement of it", "", "new")
+MISSING_FROM_NEW_RUN = Problem(
+    "the old run has it, and the new one does not",
+    "check that the run finished; if it was removed on purpose, use --accept",
+)
+MORE_STAGES = Problem(
+    "the old run has fewer stages of this name, so they cannot be matched",
+    "compare runs that do the same things; if the stage was added on purpose, accept it",
+)
+FEWER_RUNS = Problem(
+    "it ran fewer times than before, and its longest runs are missing",
+    "check that the run finished",
+)
+ZEROED = Problem("it now reads 0", "check that its counter is running, and has not overflowed")
+NO_MAIN_COST = Problem(
+    "one or both runs have no time or cycles for it, only figures such as memory or set-up",
+    "give output that has them, such as Vela's output folder, or what it prints with "
+    "--verbose-performance",
+    "missed",
+)
+FEWER_MACS = Problem(
+    "the NPU does less work than before, and this output does not say whether the CPU now does it",
+    "add what Vela printed, as a .log file in its output folder",
+    "missed",
+)
+
+
+def other_unit(old: str, new: str) -> Problem:
+    return Problem(f"it was in {old}, and is in {new}", "measure both in the same unit")
+
+
+def old_run_failed(reason: str) -> Problem:
+    return Problem(f"the old run did not measure it: {reason}", "repeat the old run", "missed")
+
+
+def fewer_repeats(old_count: int, new_count: int) -> Problem:
+    return Problem(
+        f"the same operators come {old_count} times in the old log and {new_count} in the new, "
+        "where they cost more each time, and nothing says whether each time is one inference",
+        "print an empty line between inferences",
+        "missed",
+    )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, geometric_mean
 
 from pytest_armprof.estimates import difference, estimate, ratio_of
+from pytest_armprof.gate import problems
 from pytest_armprof.gate.checks import (
     Decision,
     Result,
@@ -22,16 +23,11 @@ from pytest_armprof.units import percent, plural
 
 _FEWEST_ROUNDS = 5
 _RUN_ALPHA = 0.01
-# The rounds of one run share its luck in memory and on the machine, which their scatter cannot
-# show. This is how far that usually moves a time.
+# The rounds of one run share a memory layout and machine state, so their variance understates the
+# difference between runs. This is the usual size of that difference.
 _RUN_BIAS = 0.05
 # The evaluation kit renamed the unit of its bus counters.
 _SAME_UNIT = {"beats": "cycles", "cycles (approx)": "cycles"}
-
-_FEWER_RUNS = Problem(
-    "it ran fewer times, and nothing like its longest runs is there", "check that the run was whole"
-)
-ZEROED = Problem("it now reads 0", "check that its counter is running, and has not overflowed")
 
 
 @dataclass(frozen=True)
@@ -45,14 +41,13 @@ class Recorded:
     def judge(self, samples: Samples) -> Result:
         old, [new] = self.old, samples.processes
         if len({_SAME_UNIT.get(side.unit, side.unit) for side in (old, new)}) > 1:
-            reason = f"it was in {old.unit}, and is in {new.unit}"
-            return Problem(reason, "measure both in the same unit")
+            return problems.other_unit(old.unit, new.unit)
         if old.probes and new.probes:
             return Stored(old, self.threshold).judge(samples)
         # A time that is printed in whole milliseconds may round to 0 now and then.
         is_zeroed = not new.value or (new.metric != TIME and 0 in new.samples and all(old.samples))
         if old.value and is_zeroed and new.unit != OPERATORS:
-            return ZEROED
+            return problems.ZEROED
         decision = self._typical(new)
         return decision if decision.verdict == "regressed" else self._in_some_runs(new, decision)
 
@@ -66,7 +61,7 @@ class Recorded:
         return self._by_rounds(new)
 
     def _in_some_runs(self, new: Measurement, typical: Decision) -> Decision | Problem:
-        """The median, and the trimmed mean, hide a slowdown in a few of the runs."""
+        """Look for a slowdown in only a few runs, which the median and trimmed mean would hide."""
         before, after, limit = self.old.samples, new.samples, 1 + self.threshold
         if not all(before + after):
             return typical
@@ -78,7 +73,7 @@ class Recorded:
                 caveat = f"{beyond} of its {len(after)} runs are slower than any of the old ones."
                 return replace(typical, caveats=(caveat,))
         elif len(after) < len(before) and max(before) > 2 * max(min(before), *after):
-            return _FEWER_RUNS
+            return problems.FEWER_RUNS
         elif ratio > limit and (is_steady or len(before) == len(after)):
             note = "The typical run is as before, so the ratio is of all the runs together."
             old = fmean(after) / ratio
@@ -88,7 +83,7 @@ class Recorded:
         return typical
 
     def _by_rounds(self, new: Measurement) -> Decision:
-        """Rounds can show that a run is too noisy to judge, but not that two runs agree."""
+        """Compare two runs' rounds. Their variance can make it unsure, but gives no interval."""
         old, threshold = self.old, self.threshold
         change = difference(*(estimate([*map(math.log, side.samples)]) for side in (old, new)))
         bias = _RUN_BIAS if new.metric == TIME else 0.0
@@ -101,7 +96,7 @@ class Recorded:
             verdict = "improved" if faster else "ok"
         limit = max(1 + threshold, (1 + threshold / 2) * math.exp(min(change.margin(alpha), 50)))
         note = "The rounds on each side are from one run, so there is no interval"
-        note += f", and {percent(bias)} is allowed for the luck of a run." if bias else "."
+        note += f", and {percent(bias)} is allowed for variation between runs." if bias else "."
         ratio, detectable = math.exp(change.centre), limit * (1 + bias) - 1
         return Decision(verdict, "stored", ratio, None, detectable, old.value, notes=(note,))
 
@@ -109,7 +104,7 @@ class Recorded:
         ratio = ratio_of(self.old.value, new.value)
         note = f"{because}, the threshold was applied directly."
         if new.value and not self.old.value:
-            note = "It read 0 before, so the ratio is only a floor."
+            note = "It read 0 before, so the ratio is only a lower bound."
         decision = Decision("ok", "direct", ratio, None, self.threshold, self.old.value)
         if ratio > (1 + self.threshold) * (1 + 1e-12):
             decision = replace(decision, verdict="regressed")

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Sequence
 
+from pytest_armprof.gate import problems
 from pytest_armprof.gate.problems import Problem
 
 _NAME = re.compile(r"p(?:[1-9]\d|99[1-9])|max")
@@ -36,5 +37,4 @@ def tail(metric: str, times: Sequence[float]) -> float:
 
 
 def too_few(metric: str, calls: int, remedy: str) -> Problem:
-    reason = f"{metric} needs {fewest_calls(metric)} single calls, and {calls} is too few"
-    return Problem(reason, f"{remedy}, or choose a lower percentile", "missed")
+    return problems.too_few_calls(metric, fewest_calls(metric), calls, remedy)

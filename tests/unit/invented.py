@@ -17,10 +17,6 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.sides import snapshots
-from pytest_armprof.sides.lending import Lending
-from pytest_armprof.sides.project import Project
-from pytest_armprof.sides.stillness import Stillness
 from pytest_armprof.engine.session import Engine
 from pytest_armprof.engine.settings import Settings
 from pytest_armprof.gate.budget import Limit
@@ -32,9 +28,13 @@ from pytest_armprof.plugin.selection import body_of
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.profiling.calls import Call
 from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.sides import snapshots
+from pytest_armprof.sides.lending import Lending
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.stillness import Stillness
 from pytest_armprof.units import parse_amount
 from pytest_armprof.worker.crowding import ThreadTimes
-from pytest_armprof.worker.messages import Collection, Finished, CollectedTest, ReachedCall
+from pytest_armprof.worker.messages import CollectedTest, Collection, Finished, ReachedCall
 from pytest_armprof.worker.protocol import WorkerError
 
 

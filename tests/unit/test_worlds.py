@@ -2,10 +2,10 @@
 
 import pytest
 
+from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides import cache, lending, pins
 from pytest_armprof.sides.inputs import Inputs
 from pytest_armprof.sides.project import Project
-from pytest_armprof.processes.trees import Scratch
 
 SCIKIT_BUILD = """
 build-system = {requires = ["Cython"], build-backend = "scikit_build_core.build"}

@@ -13,11 +13,21 @@ from pytest_armprof.formats import series
 from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.loose import Loose
-from pytest_armprof.formats.stages import Stage, of_run
+from pytest_armprof.formats.stages import Stage, cpu_layers, of_run
 from pytest_armprof.model import TIME
 
 name = "evaluation-kit log"
 marks = ("Profile for",)
+failures = (
+    "Invoke failed",
+    "Inference failed",
+    "inference failed",
+    "failed to invoke",
+    "Main loop terminated with failure",
+    "Overflow detected for",
+    "overflow detected for",
+    "Failed to stop profiler",
+)
 
 _OPENING = re.compile(r"Profile for (.{1,200}?) ?: *")
 _TIMES = {"ms": 1e6, "milliseconds": 1e6, "microseconds": 1e3}
@@ -37,6 +47,7 @@ _HEADING = re.compile(r"Total */ *Avg\.? */ *Min */ *Max")
 _LIKE_A_COUNTER = re.compile(
     r"(NPU|CPU) (ACTIVE|IDLE|TOTAL|total|AXI|SRAM|EXT|ETHOSU)|(Time|DURATION|Duration)\b *:? *\d*$"
 )
+_OPERATOR = re.compile(r"Operator (\d{1,6}): (\S{1,100})")
 _FIRST_WORDS = re.compile(r"(?:[A-Za-z]+(?: |\b)){0,3}")
 _LINES_OF_CONTEXT = 12
 _MOST_STAGES = 200
@@ -49,7 +60,7 @@ class _Block:
     # The lines since the block before it.
     before: tuple[str, ...]
     count: int = 1
-    # By counter: the unit, the mean, and in the full form the least and most.
+    # By counter: the unit, the mean, and the minimum and maximum if they were printed.
     readings: dict[str, tuple[str, float, dict[str, float]]] = field(default_factory=dict)
 
 
@@ -81,14 +92,15 @@ class _Step:
                 self.units[counter],
                 counter,
                 summary={"count": self.first.count, **more} if self.blocks == 1 else {},
-                # A few hundred idle cycles move by tens of percent when nothing that matters has.
+                # Idle cycles are few, and vary by tens of percent between equal runs.
                 incidental=counter.endswith("IDLE"),
             )
 
 
 def read(log: Log) -> Iterator[Stage]:
     steps, latest, loose = dict[str, list[_Step]](), dict[str, _Step](), Loose(log)
-    for block in _blocks(log, loose):
+    models: list[list[str]] = []
+    for block in _blocks(log, loose, models):
         context = _context(block.before)
         if block.name not in latest or (context and context != latest[block.name].context):
             latest[block.name] = _step_of(block, context, steps.setdefault(block.name, []))
@@ -96,26 +108,39 @@ def read(log: Log) -> Iterator[Stage]:
                 raise series.too_many("blocks", series.MAX_BENCHMARKS)
         latest[block.name].add(block)
     for label, found in steps.items():
-        # The first block also follows whatever the firmware printed as it started.
-        first, *rest = found
-        is_a_repeat = rest and first.blocks == 1 < rest[0].blocks
-        joined = bool(is_a_repeat and {*first.context[-1:]} <= {*rest[0].context})
-        for number, step in enumerate(found, 1 - joined):
+        numbers = [*range(1, len(found) + 1)]
+        if _first_is_a_repeat(found):
+            numbers = [1, *numbers[:-1]]
+        for number, step in zip(numbers, found, strict=True):
             yield from step.stages(of_run(label, number))
-        if len(found) - joined > 1:
+        if numbers[-1] > 1:
             log.note(f"Blocks named {label!r} follow different lines, so they were kept apart.")
-    yield from loose.stages() if steps else ()
+    counters = {counter for found in steps.values() for step in found for counter in step.samples}
+    if models and any(counter.startswith("NPU") for counter in counters):
+        # The NPU's counters leave out every operator but its own.
+        distinct = dict.fromkeys(map(tuple, models))
+        operators = [operator for model in distinct for operator in model if operator != "ethos-u"]
+        yield cpu_layers("Inference", [(kind, "") for kind in operators])
+    if steps:
+        yield from loose.stages()
+
+
+def _first_is_a_repeat(steps: list[_Step]) -> bool:
+    """Whether the first block differs from the next ones only by the start-up lines before it."""
+    if len(steps) < 2 or steps[0].blocks > 1 or steps[1].blocks == 1:
+        return False
+    return set(steps[0].context[-1:]) <= set(steps[1].context)
 
 
 @lru_cache(256)
 def _context(lines: tuple[str, ...]) -> tuple[str, ...]:
-    """How each line begins, before any number or value."""
+    """The first words of each line, before any number or value."""
     beginnings = (_FIRST_WORDS.match(line) for line in lines)
     return tuple(dict.fromkeys(found[0].strip() for found in beginnings if found and found[0]))
 
 
 def _step_of(block: _Block, context: tuple[str, ...], steps: list[_Step]) -> _Step:
-    """A line that is printed only sometimes, such as a detection, does not make another stage."""
+    """The step with this context. Lines that are printed only sometimes do not make a new one."""
     ours = set(context)
     for step in reversed(steps):
         if step.context and (ours.issubset(step.context) or ours.issuperset(step.context)):
@@ -126,13 +151,14 @@ def _step_of(block: _Block, context: tuple[str, ...], steps: list[_Step]) -> _St
     return steps[-1]
 
 
-def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
+def _blocks(log: Log, loose: Loose, models: list[list[str]]) -> Iterator[_Block]:
+    """Each block of counters. Other timings go to ``loose``, and operator lists to ``models``."""
     block, previous, prefixed = None, None, False
     before: deque[str] = deque(maxlen=_LINES_OF_CONTEXT)
     for line in log.lines():
         _, info, rest = line.partition("INFO - ")
         words = (rest if info else line).strip()[:400]
-        if words.startswith("Profile for"):
+        if words.startswith(("Profile for", "Operator ")):
             if opening := _OPENING.fullmatch(words):
                 if block:
                     yield (previous := _complete(block))
@@ -140,7 +166,9 @@ def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
                 prefixed = bool(info)
                 before.clear()
                 continue
-            if log.is_cut:
+            if operator := _OPERATOR.fullmatch(words):
+                _add_operator(models, int(operator[1]), operator[2])
+            elif log.is_cut and words.startswith("Profile for"):
                 raise log.cut_off()
         if not words or (block and _add(block, words)):
             continue
@@ -151,12 +179,12 @@ def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
                 raise InvalidFileError(
                     f"line {log.line_number} is not a counter in a known form: {words!r}"
                 )
-            # Lines of other levels may come between a block's own.
+            # Warnings and debug lines may come between the lines of a block.
             if info or not prefixed:
                 yield (previous := _complete(block))
                 block = None
         if "ERROR - " in line:
-            log.note("The firmware printed an error, so the run may not be whole.")
+            log.note("The firmware printed an error, so the run may be incomplete.")
         if not before or words != before[-1]:
             before.append(words)
         loose.add(words)
@@ -165,14 +193,23 @@ def _blocks(log: Log, loose: Loose) -> Iterator[_Block]:
         yield _complete(block)
 
 
+def _add_operator(models: list[list[str]], index: int, kind: str) -> None:
+    if index == 0 or not models:
+        models.append([])
+    models[-1].append(kind)
+    if max(len(models), len(models[-1])) > series.MAX_BENCHMARKS:
+        raise series.too_many("operators", series.MAX_BENCHMARKS)
+
+
 def _is_stub(words: str) -> bool:
+    """Whether this may be the start of a counter's line that was cut off."""
     return any(
         whole.startswith(words) or words.startswith(whole) for whole in ("NPU", "CPU", "INFO -")
     )
 
 
 def _add(block: _Block, words: str) -> bool:
-    """Take in a line, if it belongs to the block."""
+    """Add a line to the block. Returns False if it does not belong to the block."""
     for form in _FORMS if ":" in words else ():
         if found := form.fullmatch(words):
             counter, unit, mean = found.group("name", "unit", "mean")
@@ -195,10 +232,10 @@ def _complete(block: _Block) -> _Block:
 
 
 def _check_last(block: _Block, previous: _Block | None, log: Log) -> None:
-    """A log can end anywhere, even inside a number, so look for what a whole block would have."""
+    """Raise if the last block lacks counters that the one before has, or ends inside a number."""
     names, before = [*block.readings], [*previous.readings] if previous else []
     means = {counter: mean for counter, (_, mean, _) in block.readings.items()}
     shorter = len(names) < len(before) and names == before[: len(names)]
-    # A total of 0 has overflowed, which is for the comparison to point out.
+    # A total below the active cycles has lost digits. One of 0 has overflowed.
     if shorter or 0 < means.get("NPU TOTAL", 0) < means.get("NPU ACTIVE", 0) / 2:
         raise log.cut_off()
