@@ -1,1 +1,1 @@
-"""Suites that were written for other tools. These use only what any plugin could."""
+"""Running suites that were written for other tools, through the public extension interface."""

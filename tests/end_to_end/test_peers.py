@@ -5,8 +5,6 @@ import json
 import pytest
 from scratch import SLOW
 
-from pytest_armprof.peers.asv.collection import benchmark_folder
-
 needs = pytest.mark.needs
 
 
@@ -152,10 +150,3 @@ def test_an_asv_suite_is_collected_and_gated(project):
         "timeraw_nap",
         "peakmem_table (peak_rss)",
     }
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_asvs_configuration_is_read_however_it_was_saved(tmp_path, encoding):
-    text = '{"url": "http://x", /* "benchmark_dir": "no" */\r\n"benchmark_dir": "mesur\u00e9s"}'
-    (tmp_path / "asv.conf.json").write_bytes(text.encode(encoding))
-    assert benchmark_folder(tmp_path / "asv.conf.json").name == "mesur\u00e9s"

@@ -1,4 +1,4 @@
-"""asv's suites. Every run loads this, so it imports the rest only when there is one."""
+"""Support for asv. Every pytest run loads this, so the rest is imported only if needed."""
 
 from __future__ import annotations
 

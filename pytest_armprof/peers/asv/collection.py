@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import inspect
 import itertools
-import json
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from pytest_armprof import ArmprofError
+from pytest_armprof.peers.asv.configuration import read_suite
 from pytest_armprof.peers.asv.running import Benchmark
 from pytest_armprof.plugin import add_note
 
 _KIND = re.compile(r"(time|timeraw|peakmem|mem|track)_.|(Timeraw|Time|PeakMem|Mem|Track)[A-Z_].")
 _LEFT_OUT = "asv's mem_ and track_ benchmarks are left out, since they time nothing."
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//.*|/\*[\s\S]*?\*/')
-_FOLDER = re.compile(r'"benchmark_dir"\s*:\s*("(?:\\.|[^"\\])*")')
 
 
 class Suites:
     def __init__(self, config: pytest.Config, files: Iterable[Path]) -> None:
         self._config = config
-        self._folders = [folder for folder in map(benchmark_folder, files) if folder.is_dir()]
+        self._suites = [suite for suite in map(read_suite, files) if suite.folder.is_dir()]
+        self._folders = [suite.folder for suite in self._suites]
 
     def pytest_sessionstart(self) -> None:
-        """testpaths seldom names them."""
+        """Add the benchmark folders that testpaths leaves out."""
         config = self._config
         if config.args_source == pytest.Config.ArgsSource.TESTPATHS:
             paths = [(config.rootpath / argument).resolve() for argument in config.args]
@@ -51,21 +51,14 @@ class Suites:
         return [ours]
 
 
-def benchmark_folder(file: Path) -> Path:
-    """The file is JSON with comments, and perhaps with trailing commas."""
-    content = file.read_bytes()
-    text = content.decode(json.detect_encoding(content), "replace")
-    named = _FOLDER.search(_STRING_OR_COMMENT.sub(r"\1", text))
-    return (file.parent / (json.loads(named[1]) if named else "benchmarks")).resolve()
-
-
 def _is_in_package(file: Path, folder: Path) -> bool:
-    """asv imports no script from a folder of data."""
+    """asv looks in a subfolder only if it has an __init__.py."""
     between = (parent for parent in file.parents if folder in parent.parents)
     return all((parent / "__init__.py").exists() for parent in between)
 
 
 class AsvModule(pytest.Module):
+    # Whether pytest would also collect ordinary tests from this file.
     has_tests = False
 
     def collect(self) -> Iterator[pytest.Item | pytest.Collector]:
@@ -92,7 +85,12 @@ class AsvModule(pytest.Module):
             add_note(self.config, _LEFT_OUT)
             return
         benchmark = Benchmark(kind, self.obj, owner, attribute)
-        axes = _axes(benchmark.bind()[1].first("params", ()))
+        try:
+            axes = _axes(benchmark.bind()[1].first("params", ()))
+        except ArmprofError as error:
+            # A collection error would stop the whole run.
+            yield pytest.Function.from_parent(self, name=name, callobj=_failing(str(error)))
+            return
         cases = zip(itertools.product(*axes), itertools.product(*map(_ids, axes)), strict=True)
         for values, ids in cases:
             test = benchmark.as_test(function, values)
@@ -103,15 +101,28 @@ class AsvModule(pytest.Module):
             yield item
 
 
-def _axes(params: Iterable[Any]) -> list[list[Any]]:
-    """One list of values stands for one parameter."""
-    given = list(params)
-    if given and not isinstance(given[0], tuple | list):
-        return [given]
-    return [list(axis) for axis in given]
+def _failing(message: str) -> Callable[..., None]:
+    def test(profiler: object) -> None:
+        pytest.fail(message, pytrace=False)
+
+    return test
+
+
+def _axes(params: Any) -> list[list[Any]]:
+    """The values of each parameter. A flat list is the values of a single parameter."""
+    try:
+        given = list(params)
+        if given and not isinstance(given[0], tuple | list):
+            return [given]
+        return [list(axis) for axis in given]
+    except TypeError:
+        raise ArmprofError(
+            f"its params are {params!r:.100}; give a list of values, or a list of such lists"
+        ) from None
 
 
 def _ids(values: Sequence[Any]) -> list[str]:
+    """A unique label for each value, with no address or path that could differ between sides."""
     ids, seen = [], Counter[str]()
     for value in values:
         text = value if isinstance(value, str) else getattr(value, "__name__", None) or repr(value)

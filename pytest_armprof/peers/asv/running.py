@@ -1,13 +1,15 @@
-"""One of asv's benchmarks as a test, with its set-up and its ways of skipping."""
+"""Running one asv benchmark as a test, with the same setup and skipping as asv_runner 0.3."""
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
 import subprocess
 import sys
 import textwrap
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -18,13 +20,11 @@ import pytest
 from pytest_armprof import ArmprofError, Profiler
 from pytest_armprof.extending import Call, SelfTimedCall, measure
 
-_TIME_IT = """import sys, time
-setup, code = (compile(text, "<timeraw>", "exec") for text in sys.argv[1:3])
-sys.path[:], names = sys.argv[3:], {}
-exec(setup, names)
-start = time.perf_counter_ns()
-exec(code, names)
-print("\\n", time.perf_counter_ns() - start)
+# It imports only timeit, as asv's does, so that the timed code finds the same modules loaded.
+_TIME_IT = """import sys, timeit
+setup, code, number, sys.path[:] = eval(sys.stdin.buffer.read())
+seconds = timeit.timeit(code, "__import__('gc').enable()\\n" + setup, number=number)
+sys.__stdout__.write(f"\\narmprof {round(seconds * 1e9 / number)}\\n")
 """
 
 # For each setup_cache, what it returned in this process and the folder that it ran in.
@@ -32,8 +32,8 @@ _caches: dict[object, tuple[object, Path]] = {}
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Where asv looks for an attribute: the function, its instance, and its module."""
+class Attributes:
+    """Looks an attribute up as asv does: on the function, then its instance, then its module."""
 
     places: tuple[object, ...]
 
@@ -41,10 +41,18 @@ class Sources:
         values = (getattr(place, name, None) for place in self.places)
         return next((value for value in values if value is not None), default)
 
-    def steps(self, name: str) -> list[Callable[..., object]]:
-        """In any letter case, as setUp is."""
+    @property
+    def setups(self) -> list[Callable[..., object]]:
+        return self._functions("setup")[::-1]
+
+    @property
+    def teardowns(self) -> list[Callable[..., object]]:
+        return self._functions("teardown")
+
+    def _functions(self, name: str) -> list[Callable[..., object]]:
+        """The name may be in any letter case, such as setUp."""
         found = (getattr(p, key) for p in self.places for key in dir(p) if key.lower() == name)
-        return [step for step in found if callable(step)]
+        return [function for function in found if callable(function)]
 
 
 @dataclass(frozen=True)
@@ -54,10 +62,21 @@ class Benchmark:
     owner: type | None
     attribute: str
 
-    def bind(self) -> tuple[Callable[..., Any], Sources]:
-        instance = self.owner() if self.owner else None
-        function = getattr(instance if self.owner else self.module, self.attribute)
-        return function, Sources((function, *[instance] * bool(self.owner), self.module))
+    def bind(self) -> tuple[Callable[..., Any], Attributes]:
+        """The function to call, on a new instance if it is a method, and its attributes."""
+        if self.owner is None:
+            function = getattr(self.module, self.attribute)
+            return function, Attributes((function, self.module))
+        try:
+            instance = self.owner()
+        except Exception as error:  # noqa: BLE001 - the user's __init__ may raise anything
+            raise ArmprofError(
+                f"{self.owner.__name__}() raised {error!r}. asv creates each benchmark class with "
+                "no arguments. Move that work to setup(), or if the class is not a benchmark, "
+                "start its name with an underscore."
+            ) from None
+        function = getattr(instance, self.attribute)
+        return function, Attributes((function, instance, self.module))
 
     def as_test(self, function: Callable[..., Any], values: tuple[Any, ...]) -> Callable[..., None]:
         def test(profiler: Profiler, tmp_path_factory: Any, monkeypatch: Any) -> None:
@@ -73,72 +92,102 @@ class Benchmark:
         return test
 
     def _run(self, profiler: Profiler, values: tuple[Any, ...], folders: Any, patches: Any) -> None:
-        function, sources = self.bind()
-        if values in sources.first("skip_params", ()):
+        function, attributes = self.bind()
+        if values in attributes.first("skip_params", ()):
             pytest.skip("asv's skip_params")
-        cached = _cached(sources, folders, patches)
+        cached = _enter_cache_folder(attributes, folders, patches)
         arguments = values if cached is None else (cached, *values)
-        setups, teardowns = sources.steps("setup")[::-1], sources.steps("teardown")
+        setups, teardowns = attributes.setups, attributes.teardowns
 
         def set_up() -> None:
             try:
                 for step in setups:
                     step(*arguments)
             except NotImplementedError as error:
+                # The teardown may need something that the setup never got to make.
+                with suppress(Exception):
+                    tear_down()
                 pytest.skip(f"its setup raised {error!r}")
 
         def tear_down(*_: object) -> None:
             for step in teardowns:
                 step(*arguments)
 
-        # asv sets up before each sample. Only with a fixed number can a benchmark count on that.
-        if (number := int(sources.first("number", 0))) and setups and self.kind == "time":
-            sample = function if number == 1 else _repeated(function, number)
-            measure(profiler, Call(sample, (arguments, {}), set_up, tear_down, may_be_lazy=True))
+        # With no setup, asv tears down after every `number` calls.
+        resets_each_call = setups or (teardowns and attributes.first("number", 0))
+        if resets_each_call and self.kind != "timeraw":
+            measure(profiler, Call(function, (arguments, {}), set_up, tear_down, may_be_lazy=True))
             return
         set_up()
         try:
             if self.kind == "timeraw":
-                measure(profiler, _afresh(function(*arguments)))
+                measure(profiler, _timeraw_call(function(*arguments), attributes))
             else:
                 measure(profiler, Call(function, (arguments, {}), may_be_lazy=True))
         finally:
             tear_down()
 
 
-def _cached(sources: Sources, folders: Any, patches: Any) -> object:
-    """Benchmarks run in the folder where setup_cache left its files."""
-    prepare = sources.first("setup_cache", None)
-    key = getattr(prepare, "__func__", prepare)
+def _enter_cache_folder(attributes: Attributes, folders: Any, patches: Any) -> object:
+    """Change to the folder that setup_cache ran in, or an empty one, and return its result."""
+    setup_cache = attributes.first("setup_cache", None)
+    if setup_cache is None:
+        patches.chdir(folders.mktemp("asv"))
+        return None
+    key = getattr(setup_cache, "__func__", setup_cache)
     if key not in _caches:
         patches.chdir(folder := folders.mktemp("asv"))
         try:
-            _caches[key] = prepare and prepare(), folder
+            for setup in filter(_runs_before_cache, attributes.setups):
+                setup()
+            _caches[key] = setup_cache(), folder
         except NotImplementedError as error:
             pytest.skip(f"its setup_cache raised {error!r}")
-    patches.chdir(_caches[key][1])
-    return _caches[key][0]
+    result, folder = _caches[key]
+    patches.chdir(folder)
+    # asv unpickles it for each benchmark, so one benchmark's changes do not reach the next.
+    return copy.deepcopy(result)
 
 
-def _repeated(function: Callable[..., Any], number: int) -> Callable[..., None]:
-    def sample(*arguments: object) -> None:
-        for _ in range(number):
-            function(*arguments)
-
-    sample.__name__ = function.__name__
-    return sample
-
-
-def _afresh(source: str | tuple[str, str]) -> Call:
-    code, setup = (source, "") if isinstance(source, str) else source
-    arguments = textwrap.dedent(setup), textwrap.dedent(code)
-    # The trivial set-up says that a first run is no different in kind from the rest.
-    return SelfTimedCall(timeraw, (arguments, {}), setup=lambda: None)
+def _runs_before_cache(setup: Callable[..., object]) -> bool:
+    """True of a setup that is not a method and needs no arguments."""
+    try:
+        inspect.signature(setup).bind()
+    except TypeError:
+        return False
+    return not inspect.ismethod(setup)
 
 
-def timeraw(setup: str, code: str) -> int:
-    command = [sys.executable, "-c", _TIME_IT, setup, code, *map(os.path.abspath, sys.path)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode:
-        raise ArmprofError(f"the timeraw_ code failed: {done.stderr.strip()[-500:]}")
-    return int(done.stdout.split()[-1])
+def _timeraw_call(source: Any, attributes: Attributes) -> Call:
+    parts = source if isinstance(source, tuple) else (source, "")
+    if len(parts) != 2 or not all(isinstance(part, str) for part in parts):
+        raise ArmprofError(
+            f"it returned {source!r:.100}; a timeraw_ benchmark must return the code to time as "
+            "a string, or a tuple of that and its setup code"
+        )
+    env = attributes.first("env", {})
+    if not isinstance(env, dict) or None in env.values():
+        raise ArmprofError(f"its env is {env!r:.100}; make it a dict, as in {{'MODE': 'fast'}}")
+    code, setup = map(textwrap.dedent, parts)
+    number = max(int(attributes.first("number", 1)), 1)
+    variables = {str(name): str(value) for name, value in env.items()}
+    # Any setup function tells the gate not to compare the first call's time with the rest.
+    return SelfTimedCall(timeraw, ((setup, code, number, variables), {}), setup=lambda: None)
+
+
+def timeraw(setup: str, code: str, number: int, env: dict[str, str]) -> int:
+    """The nanoseconds that one run of ``code`` takes in a new interpreter."""
+    extra_path = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
+    search_path = [os.path.abspath(entry) for entry in (*extra_path, *sys.path)]
+    done = subprocess.run(
+        [sys.executable, "-c", _TIME_IT],
+        input=ascii([setup, code, number, search_path]),
+        env=os.environ | env,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode or "\narmprof " not in done.stdout:
+        reason = done.stderr.strip()[-500:] or "it ended the interpreter"
+        raise ArmprofError(f"the timeraw_ code failed: {reason}")
+    return int(done.stdout.rpartition("\narmprof ")[2].split()[0])
