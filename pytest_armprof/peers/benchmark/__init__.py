@@ -1,4 +1,4 @@
-"""pytest-benchmark's and pytest-codspeed's suites. Every run loads this, so it imports little."""
+"""Support for pytest-benchmark and pytest-codspeed. Every run loads this, so it imports little."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import pytest
 
 from pytest_armprof.plugin import is_measuring
 
-_FIXTURES = "armprof-benchmark-fixtures"
+#: The options that are declared here, because the plugin that owns them is not installed.
+DECLARED_OPTIONS = pytest.StashKey[list[str]]()
 
 
 class Fixtures:
@@ -34,18 +35,21 @@ class CodspeedFixture:
         yield from provided(request)
 
 
+_PROVIDERS = {"benchmark": Fixtures, "codspeed_benchmark": CodspeedFixture}
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
-    # After the peers' fixtures and before any conftest's, since the later of two wins.
+    # The later of two fixtures wins, so ours go after other plugins' and before any conftest's.
     _register_fixtures(early_config)
     yield
-    is_needed = is_measuring(early_config) or any(str(a).startswith("--benchmark-") for a in args)
-    if is_needed and not hasattr(early_config.hook, "pytest_benchmark_update_json"):
+    has_their_options = any(str(a).startswith(("--benchmark-", "--codspeed")) for a in args)
+    if has_their_options or is_measuring(early_config):
         from pytest_armprof.peers.benchmark import options
 
-        options.declare(parser, args, early_config.pluginmanager)
+        early_config.stash[DECLARED_OPTIONS] = options.declare(parser, args, early_config)
 
 
 @pytest.hookimpl(tryfirst=True, specname="pytest_configure")
@@ -60,25 +64,20 @@ def pytest_take_over_selection(config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     _register_fixtures(config)
     manager = config.pluginmanager
-    if is_measuring(config) or (manager.has_plugin(_FIXTURES) and _has_options(config)):
+    for name in _PROVIDERS:
+        if manager.has_plugin(f"armprof-{name}-fixture"):
+            config.addinivalue_line("markers", f"{name}: measure and gate this under --armprof")
+    if is_measuring(config) or config.stash.get(DECLARED_OPTIONS, None):
         from pytest_armprof.peers.benchmark.session import Session
 
         manager.register(Session(config), "armprof-benchmark")
-    elif manager.has_plugin(_FIXTURES):
-        config.addinivalue_line("markers", "benchmark: measure and gate this under --armprof")
-
-
-def _has_options(config: pytest.Config) -> bool:
-    return hasattr(config.option, "benchmark_skip") and not hasattr(config, "_benchmarksession")
 
 
 def _register_fixtures(config: pytest.Config) -> None:
-    """Outside --armprof, only for a project that has no such fixture from anywhere else."""
+    """Without --armprof, a fixture is provided only if no other plugin has one of that name."""
     manager = config.pluginmanager
-    if manager.has_plugin(_FIXTURES):
-        return
-    if is_measuring(config):
-        manager.register(CodspeedFixture())
-    elif any("benchmark" in dir(plugin) for plugin in manager.get_plugins()):
-        return
-    manager.register(Fixtures(), _FIXTURES)
+    for name, provider in _PROVIDERS.items():
+        if manager.has_plugin(f"armprof-{name}-fixture"):
+            continue
+        if is_measuring(config) or not any(name in dir(p) for p in manager.get_plugins()):
+            manager.register(provider(), f"armprof-{name}-fixture")

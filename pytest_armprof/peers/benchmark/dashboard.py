@@ -1,4 +1,4 @@
-"""The file of --benchmark-json, which dashboards such as github-action-benchmark read."""
+"""Writing the file for --benchmark-json, which dashboards such as github-action-benchmark read."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-# The release of pytest-benchmark whose layout this is.
+# The file has the layout of this release of pytest-benchmark.
 _VERSION = "5.1.0"
 
 

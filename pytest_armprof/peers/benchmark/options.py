@@ -1,4 +1,4 @@
-"""pytest-benchmark's options and hooks, for a project that no longer has it installed."""
+"""The options and hooks of pytest-benchmark and pytest-codspeed, for when they are absent."""
 
 from __future__ import annotations
 
@@ -12,12 +12,22 @@ _FLAGS = "disable-gc skip disable enable only autosave save-data verbose quiet"
 _WITH_A_VALUE = """min-time max-time min-rounds precision confidence timer calibration-precision
 warmup-iterations save json cprofile cprofile-loops cprofile-top storage sort group-by columns name
 time-unit"""
-_PERHAPS_WITH_A_VALUE = "warmup compare cprofile-dump netrc histogram"
+_WITH_AN_OPTIONAL_VALUE = "warmup compare cprofile-dump netrc histogram"
+# Each option, with its arguments for parser.addoption.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    **{f"--benchmark-{name}": {"action": "store_true"} for name in _FLAGS.split()},
+    **{f"--benchmark-{name}": {} for name in _WITH_A_VALUE.split()},
+    **{f"--benchmark-{n}": {"nargs": "?", "const": True} for n in _WITH_AN_OPTIONAL_VALUE.split()},
+    "--benchmark-compare-fail": {"nargs": "+"},
+    "--codspeed": {"action": "store_true"},
+    **{f"--codspeed-{name}": {} for name in ("mode", "warmup-time", "max-time", "max-rounds")},
+}
 _HONOURED = {f"--benchmark-{name}" for name in ("disable-gc", "skip", "enable", "only", "json")}
+_HONOURED.add("--codspeed")
 
 
 class Hooks:
-    """The first three are called for --benchmark-json. The rest are only accepted."""
+    """The first three are called for --benchmark-json. The rest are declared but never called."""
 
     @pytest.hookspec
     def pytest_benchmark_update_machine_info(self, config: Any, machine_info: Any) -> None: ...
@@ -55,27 +65,29 @@ class Hooks:
     ) -> None: ...
 
 
-def declare(parser: pytest.Parser, args: list[str], manager: pytest.PytestPluginManager) -> None:
-    """Those that no conftest has declared for itself."""
-    manager.add_hookspecs(Hooks)
+def declare(parser: pytest.Parser, args: list[str], config: pytest.Config) -> list[str]:
+    """Add and return the options that no plugin or conftest has declared."""
+    if not hasattr(config.hook, "pytest_benchmark_update_json"):
+        config.pluginmanager.add_hookspecs(Hooks)
     group, taken = parser.getgroup("benchmark"), vars(parser.parse_known_args(args))
-    kinds: dict[str, dict[str, Any]] = {
-        _FLAGS: {"action": "store_true"},
-        _WITH_A_VALUE: {"metavar": "VALUE"},
-        _PERHAPS_WITH_A_VALUE: {"metavar": "VALUE", "nargs": "?", "const": True},
-        "compare-fail": {"metavar": "VALUE", "nargs": "+"},
-    }
-    for names, kind in kinds.items():
-        for option in (f"--benchmark-{name}" for name in names.split()):
-            if option[2:].replace("-", "_") not in taken:
-                effect = "as in pytest-benchmark" if option in _HONOURED else "has no effect"
-                group.addoption(option, help=effect, **kind)
+    missing = [option for option in _OPTIONS if option[2:].replace("-", "_") not in taken]
+    for option in missing:
+        effect = f"as in {plugin_of(option)}" if option in _HONOURED else "has no effect"
+        group.addoption(option, help=effect, **_OPTIONS[option])
+    return missing
 
 
-def given_in_vain(config: pytest.Config) -> list[str]:
+def plugin_of(option: str) -> str:
+    return "pytest-codspeed" if option.startswith("--codspeed") else "pytest-benchmark"
+
+
+def given(config: pytest.Config) -> list[str]:
+    """Those of these options that are in addopts, PYTEST_ADDOPTS or the command line."""
     from_environment = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     words = (*config.getini("addopts"), *from_environment, *config.invocation_params.args)
-    known = " ".join([_FLAGS, _WITH_A_VALUE, _PERHAPS_WITH_A_VALUE, "compare-fail"]).split()
-    idle = {f"--benchmark-{name}" for name in known} - _HONOURED
     names = (str(word).partition("=")[0] for word in words)
-    return [*dict.fromkeys(name for name in names if name in idle)]
+    return [*dict.fromkeys(name for name in names if name in _OPTIONS)]
+
+
+def given_without_effect(config: pytest.Config) -> list[str]:
+    return [option for option in given(config) if option not in _HONOURED]

@@ -1,4 +1,4 @@
-"""What pytest-benchmark and pytest-codspeed do to a run, besides giving it a fixture."""
+"""The selection, marker and JSON output of pytest-benchmark and pytest-codspeed."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from typing import Any
 import pytest
 
 from pytest_armprof.extending import profiler_of
-from pytest_armprof.peers.benchmark import dashboard, fixture, options
+from pytest_armprof.peers.benchmark import DECLARED_OPTIONS, dashboard, fixture, options
 from pytest_armprof.plugin import add_note, is_measuring
 
-_NAMES = "benchmark", "codspeed_benchmark"
+_MARKERS = "benchmark", "codspeed_benchmark"
+_SKIP_REASON = "--benchmark-skip is set; take it out of addopts, or add --benchmark-only"
 
 
 class Session:
@@ -21,39 +22,54 @@ class Session:
         self._config, self._is_measuring = config, is_measuring(config)
         self._results: list[dict[str, Any]] = []
         self._json = config.getoption("benchmark_json", None) if self._is_measuring else None
-        config.option.armprof_only |= config.getoption("benchmark_only", False)
-        for name in _NAMES:
-            config.addinivalue_line("markers", f"{name}: measure and gate this under --armprof")
-        if self._is_measuring and (idle := options.given_in_vain(config)):
-            add_note(config, f"No effect under --armprof: {', '.join(idle)}.")
+        self._declared = config.stash.get(DECLARED_OPTIONS, [])
+        # Without --armprof, an installed pytest-benchmark runs as usual.
+        self._replaces_benchmark = self._is_measuring or "--benchmark-skip" in self._declared
+        if self._replaces_benchmark and config.getoption("benchmark_only", False):
+            config.option.armprof_only = True
+        if not self._is_measuring:
+            return
+        if config.getoption("codspeed", False):
+            config.option.armprof_only = True
+        if ignored := options.given_without_effect(config):
+            add_note(config, f"No effect under --armprof: {', '.join(ignored)}.")
+        # It would repeat each marked test for itself, and write its own results.
+        self._unregister("pytest_codspeed.plugin")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         # It would compare and print for itself, and refuses a fixture that is not of its class.
+        if self._is_measuring:
+            self._unregister("pytest_benchmark.plugin")
+
+    def _unregister(self, module: str) -> None:
         manager = self._config.pluginmanager
         for plugin in manager.get_plugins():
-            if getattr(plugin, "__name__", "") == "pytest_benchmark.plugin":
+            if getattr(plugin, "__name__", "") == module:
                 manager.unregister(plugin)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         config = self._config
-        if config.getoption("benchmark_skip", False) and not config.option.armprof_only:
+        skips = self._replaces_benchmark and config.getoption("benchmark_skip", False)
+        if skips and not config.option.armprof_only:
             for item in items:
                 if "benchmark" in getattr(item, "fixturenames", ()):
-                    item.add_marker(pytest.mark.skip("--benchmark-skip"))
+                    item.add_marker(pytest.mark.skip(_SKIP_REASON))
 
     def pytest_collection_finish(self) -> None:
         patches = pytest.MonkeyPatch()
         self._config.add_cleanup(patches.undo)
         if self._is_measuring:
-            fixture.take_over_peers_class(patches)
+            fixture.patch_pytest_benchmark(patches)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        words = self._config.invocation_params.args
-        if not self._is_measuring and any(str(w).startswith("--benchmark-") for w in words):
-            text = "pytest-benchmark is not installed, so nothing is timed without --armprof"
-            terminalreporter.write_line(f"armprof: {text}", yellow=True)
+        words = (str(word).partition("=")[0] for word in self._config.invocation_params.args)
+        typed = [word for word in words if word in self._declared]
+        if typed and not self._is_measuring:
+            plugin = options.plugin_of(typed[0])
+            text = f"armprof: {plugin} is not installed, so nothing is timed without --armprof"
+            terminalreporter.write_line(text, yellow=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -68,7 +84,7 @@ class Session:
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
         report = yield
         if self._json and call.when == "teardown" and fixture.running:
-            # As text on the report, because that is what xdist carries back to its controller.
+            # xdist sends only the report back to its controller, so they are stored on it.
             found = [figures.as_dict() for figures in fixture.running[-1].figures]
             vars(report)["armprof_figures"] = json.dumps(found, default=repr, skipkeys=True)
         return report
@@ -78,7 +94,7 @@ class Session:
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._json and not hasattr(self._config, "workerinput"):
-            # Before version 5.2 the option's value is an open file.
+            # Before pytest-benchmark 5.2, the option's value is an open file.
             name = self._json.name if hasattr(self._json, "write") else self._json
             path = self._config.invocation_params.dir / name
             try:
@@ -86,12 +102,25 @@ class Session:
             except OSError as error:
                 pytest.exit(f"cannot write {path}: {error.strerror}", pytest.ExitCode.USAGE_ERROR)
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        value = yield
+        is_parameter = hasattr(request, "param") and value is request.param
+        is_fresh = request.scope == "function" and not is_parameter
+        if is_fresh and request.fixturename != "profiler" and fixture.running:
+            fixture.running[-1].has_function_fixtures = True
+        return value
+
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, Any, Any]:
-        """To pytest-codspeed, the marker alone makes the test function the benchmark."""
+        """With only pytest-codspeed's marker, the test function itself is the benchmark.
+
+        The gate repeats such a test with fresh fixtures. If it has none to renew, calling the
+        function in a loop is equivalent, and much more precise for a short one.
+        """
         function, profiler = pyfuncitem.obj, profiler_of(pyfuncitem)
-        marked = any(pyfuncitem.get_closest_marker(name) for name in _NAMES)
-        if not (self._is_measuring and profiler and marked and _is_plain(pyfuncitem)):
+        marked = any(pyfuncitem.get_closest_marker(name) for name in _MARKERS)
+        if not (self._is_measuring and profiler and marked and _can_be_looped(pyfuncitem)):
             return (yield)
         pyfuncitem.obj = lambda **fixtures: profiler(function, **fixtures)
         try:
@@ -100,10 +129,10 @@ class Session:
             pyfuncitem.obj = function
 
 
-def _is_plain(item: pytest.Function) -> bool:
-    """Whether a test is synchronous and measures nothing for itself."""
-    function = inspect.unwrap(item.function)
-    own = {"profiler", "request"} & {*inspect.signature(item.function).parameters}
-    asks = "profiler" in own or (own and "getfixturevalue" in function.__code__.co_names)
-    uses_fixture = asks or not {*_NAMES, "scheduler_interceptor"}.isdisjoint(item.fixturenames)
-    return not uses_fixture and not inspect.iscoroutinefunction(function)
+def _can_be_looped(item: pytest.Function) -> bool:
+    parameters = inspect.signature(item.function).parameters
+    if "profiler" in parameters or "request" in parameters:
+        return False
+    if inspect.iscoroutinefunction(inspect.unwrap(item.function)):
+        return False
+    return bool(fixture.running) and not fixture.running[-1].has_function_fixtures

@@ -11,7 +11,7 @@ _ABOUT = "group", "name", "fullname", "params", "param", "extra_info"
 
 
 class Figures(dict[str, Any]):
-    """Answers to ``["mean"]``, ``.mean``, ``.stats.mean`` and ``.get("mean")`` alike."""
+    """``["mean"]``, ``.mean``, ``.stats.mean`` and ``.get("mean")`` all give the same value."""
 
     def __getattr__(self, name: str) -> Any:
         if name != "stats" and name not in self:
@@ -20,7 +20,9 @@ class Figures(dict[str, Any]):
 
     def as_dict(self, include_data: bool = True, flat: bool = False, **_: object) -> dict[str, Any]:
         about = {name: self[name] for name in (*_ABOUT, "options")}
-        left_out = {*about, "sorted_data", "has_error", *["data"] * (not include_data)}
+        left_out = {*about, "sorted_data", "has_error"}
+        if not include_data:
+            left_out.add("data")
         stats = {name: value for name, value in self.items() if name not in left_out}
         return about | (stats if flat else {"stats": stats})
 
@@ -60,7 +62,7 @@ def figures_of(fixture: object, timings: Timings, options: dict[str, Any]) -> Fi
 
 
 def _quartile(ordered: list[float]) -> float:
-    """The nearer one, by Hazen's rule, which is what pytest-benchmark's cases come to."""
+    """The first quartile in this order, by Hazen's method, which pytest-benchmark's equals."""
     index, part = divmod(max(len(ordered) / 4 - 0.5, 0), 1)
     below, above = ordered[int(index)], ordered[min(int(index) + 1, len(ordered) - 1)]
     return below + part * (above - below)
