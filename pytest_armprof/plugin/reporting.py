@@ -19,10 +19,12 @@ from pytest_armprof.gate.policy import decided_anything
 from pytest_armprof.model import Report
 from pytest_armprof.plugin.configuration import report_paths
 from pytest_armprof.plugin.run import Run
+from pytest_armprof.plugin.selection import last_line
 from pytest_armprof.reports import github, terminal
 from pytest_armprof.units import listed, plural
 
 _MOST_LISTED = 20
+_FINISHED = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 class Reporting:
@@ -35,42 +37,52 @@ class Reporting:
             check_writable(path)
         self._outcomes: dict[str, tuple[str, Outcome]] = {}
         self._failed: set[str] = set()
-        self._skipped: set[str] = set()
+        # By test, the reason for a skip and the first line of a failure.
+        self._skipped: dict[str, str] = {}
+        self._failures: dict[str, str] = {}
         self._report: Report | None = None
-        self._closing: list[tuple[str, str]] = []
+        self._last_lines: list[tuple[str, str]] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.skipped and hasattr(report, "context"):
-            return  # A subtest's. The test itself has gone on.
-        if carried := getattr(report, "armprof", None):
-            self._outcomes[report.nodeid] = carried[0], decode(Outcome, carried[1])
+            return  # Only a subtest was skipped, and the test goes on.
+        if attached := getattr(report, "armprof", None):
+            test, encoded = attached
+            self._outcomes[report.nodeid] = test, decode(Outcome, encoded)
         if report.failed or (report.skipped and report.when == "call"):
             self._failed.add(report.nodeid)
+        if report.failed:
+            self._failures.setdefault(report.nodeid, _reason(report))
         if report.skipped and report.nodeid not in self._outcomes:
-            self._skipped.add(report.nodeid)
+            self._skipped[report.nodeid] = _reason(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._run.has_measured:
             return
-        finished = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+        finished = session.exitstatus in _FINISHED
         self._report = report = self._build_report()
-        steps = [self._store_baselines] * (self._settings.mode == "update") + [self._write_reports]
+        steps = [self._write_reports]
+        if self._settings.mode == "update":
+            steps.insert(0, self._store_baselines)
         for step in steps:
             try:
                 step(report)
             except ArmprofError as error:
-                self._closing.append((f"ERROR: {error}", "red"))
+                self._last_lines.append((f"ERROR: {error}", "red"))
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        if finished and self._is_empty_handed(report) and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if finished and self._decided_nothing(report):
+            fails = self._settings.policy.strict or self._settings.against is not None
+            self._last_lines.append(self._nothing_decided_line(report, fails=fails))
+            if fails and session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._report is None:
             return
         terminalreporter.section("armprof")
         summarise = {"gate": terminal.summary, "update": terminal.update, "noise": terminal.noise}
-        for text, colour in (*summarise[self._settings.mode](self._report), *self._closing):
+        for text, colour in (*summarise[self._settings.mode](self._report), *self._last_lines):
             terminalreporter.write_line(printable(text), **({colour: True} if colour else {}))
         for line in github.lines(self._report) if os.environ.get("GITHUB_ACTIONS") else ():
             terminalreporter.write_line(line)
@@ -81,9 +93,9 @@ class Reporting:
         notes = list(self._run.notes)
         tests = self._outcomes.values()
         notes += (one_line(f"{test}: {text}.") for test, o in tests for text in o.remarks)
-        if idle := [test for test, o in tests if not (o.benchmarks or o.remarks)]:
-            notes.append(f"Nothing to measure in: {_listed(idle)}")
-        if skipped := self._skipped_benchmarks():
+        if empty := [test for test, o in tests if not (o.benchmarks or o.remarks)]:
+            notes.append(f"Nothing to measure in: {_listed(empty)}")
+        if skipped := self._benchmarks_among(self._skipped):
             notes.append(f"Skipped, so not compared: {_listed(sorted(skipped))}")
         gone, orphans = self._run.left_over()
         if gone := [*gone, *(name for outcome in outcomes for name in outcome.gone)]:
@@ -99,38 +111,60 @@ class Reporting:
             notes=tuple(notes),
         )
 
-    def _skipped_benchmarks(self) -> set[str]:
-        # xdist adds a test's group to its id.
-        names = {name for test in self._skipped for name in (test, test.rpartition("@")[0])}
-        return names & self._run.tests.keys()
+    def _benchmarks_among(self, reasons: dict[str, str]) -> dict[str, str]:
+        found = {}
+        for nodeid, reason in reasons.items():
+            # xdist appends "@" and the test's group to its id.
+            test = nodeid if nodeid in self._run.tests else nodeid.rpartition("@")[0]
+            if test in self._run.tests:
+                found[test] = reason
+        return found
 
     def _has_only_own_comparisons(self) -> bool:
-        """One test's profiler.compare is no excuse for others that measured nothing."""
+        """Whether every benchmark ran, and did nothing but call profiler.compare."""
         outcomes = [outcome for _, outcome in self._outcomes.values()]
         all_compare = bool(outcomes) and all(o.remarks and not o.benchmarks for o in outcomes)
-        return all_compare and not self._skipped_benchmarks()
+        return all_compare and not self._benchmarks_among(self._skipped)
 
-    def _is_empty_handed(self, report: Report) -> bool:
-        """Say so if nothing was decided, and return whether that fails the run."""
-        gating = self._settings.mode == "gate"
+    def _decided_nothing(self, report: Report) -> bool:
         if self._has_only_own_comparisons():
             return False
+        if self._settings.mode != "gate":
+            return not report.benchmarks
         accepted = any(benchmark.accepted for benchmark in report.benchmarks)
-        if (accepted or decided_anything(report.benchmarks)) if gating else report.benchmarks:
-            return False
-        fails = self._settings.policy.strict or self._settings.against is not None
-        what = "compared" if gating and report.benchmarks else "measured"
-        advice = {
-            "compared": "Record a baseline with pytest --armprof-update, or see the notes above.",
-            "measured": "Select a test that uses the profiler fixture, or add --armprof-workload.",
+        return not (accepted or decided_anything(report.benchmarks))
+
+    def _nothing_decided_line(self, report: Report, *, fails: bool) -> tuple[str, str]:
+        if not report.benchmarks:
+            what, advice = "measured", one_line(self._why_nothing_was_measured())
+        elif self._settings.against or any(b.verdict != "new" for b in report.benchmarks):
+            what, advice = "compared", "The lines above say why."
+        else:
+            what = "compared"
+            advice = "Record a baseline with pytest --armprof-update, or see the notes above."
+        if fails:
+            return f"Nothing was {what}, so this run fails. {advice}", "red"
+        return f"Nothing was {what}. {advice}", "yellow"
+
+    def _why_nothing_was_measured(self) -> str:
+        collection, option = self._run.collection, self._config.option
+        events = {
+            "failed": self._benchmarks_among(self._failures),
+            "was skipped": self._benchmarks_among(self._skipped),
         }
-        if self._settings.against or any(b.verdict != "new" for b in report.benchmarks):
-            advice["compared"] = "The lines above say why."
-        ending = ", so this run fails" if fails else ""
-        self._closing.append(
-            (f"Nothing was {what}{ending}. {advice[what]}", "red" if fails else "yellow")
-        )
-        return fails
+        if not collection.tests and not collection.known:
+            events["was not collected"] = collection.errors
+        if causes := [_sentence(event, reasons) for event, reasons in events.items() if reasons]:
+            return " ".join(causes)
+        if self._outcomes:
+            return "The selected benchmarks time nothing: give the fixture a function to call."
+        if collection.tests:
+            return "The run ended before any benchmark ran."
+        if collection.known:
+            filters = {"-m": option.markexpr, "-k": option.keyword, "--deselect": option.deselect}
+            used = " and ".join(f"{name} {value!r}" for name, value in filters.items() if value)
+            return f"Every benchmark was deselected by {used or 'an option or a plugin'}."
+        return "Select a test that uses the profiler fixture, or add --armprof-workload."
 
     def _store_baselines(self, report: Report) -> None:
         run, store = self._run, self._run.store
@@ -149,22 +183,26 @@ class Reporting:
             with store.locked():
                 run.lending.keep(lent, referenced)
         store.update(baselines, pruned)
-        self._closing.append((f"Stored {plural(len(baselines), 'baseline')} in {store.folder}", ""))
+        self._last_lines.append(
+            (f"Stored {plural(len(baselines), 'baseline')} in {store.folder}", "")
+        )
         if pruned:
-            self._closing.append((f"Pruned: {_listed(sorted({b.test for b in pruned}))}", ""))
+            self._last_lines.append((f"Pruned: {_listed(sorted({b.test for b in pruned}))}", ""))
         if failed := sorted(self._failed & run.tests.keys()):
-            self._closing.append((f"Not stored, as they did not pass: {_listed(failed)}", "yellow"))
+            self._last_lines.append(
+                (f"Not stored, as they did not pass: {_listed(failed)}", "yellow")
+            )
 
     def _write_reports(self, report: Report) -> None:
         for kind, path in self._paths.items():
             write_text(path, self._render(kind, report))
-            self._closing.append((f"Wrote {path}", ""))
+            self._last_lines.append((f"Wrote {path}", ""))
         if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
             try:
                 with open(summary, "a", encoding="utf-8", errors="backslashreplace") as file:
                     file.write(self._render("markdown", report))
             except OSError as error:
-                self._closing.append((str(cannot_write(Path(summary), error)), "yellow"))
+                self._last_lines.append((str(cannot_write(Path(summary), error)), "yellow"))
 
     def _render(self, kind: str, report: Report) -> str:
         if kind == "json":
@@ -176,6 +214,22 @@ class Reporting:
                 {test: outcome.timeline for test, outcome in self._outcomes.values()}
             )
         return html.render(report) if kind == "html" else markdown.render(report)
+
+
+def _reason(report: pytest.TestReport) -> str:
+    """One line on why a test failed or was skipped."""
+    if hasattr(report, "wasxfail"):
+        return f"it is expected to fail. {report.wasxfail}".strip()
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2].removeprefix("Skipped: ")
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return crash.message.partition("\n")[0] if crash else last_line(report.longreprtext)
+
+
+def _sentence(event: str, reasons: dict[str, str]) -> str:
+    first, *others = sorted(reasons)
+    more = f" (and {len(others)} more)" if others else ""
+    return f"{first}{more} {event}: {reasons[first][:300].rstrip('.')}."
 
 
 def _listed(tests: list[str]) -> str:
