@@ -81,7 +81,7 @@ def measure_whole_test(
 
     if has_parts or times_its_body(item):
         first = sum(node.total for node in original.children.values())
-        test = RepeatedTest(run, whole=not has_parts)
+        test = RepeatedTest(item, run, whole=not has_parts)
         waiting = test.waiting(item.name, first, profiler)
         try:
             measure_here(item, trial, provenance, waiting, test)

@@ -178,7 +178,7 @@ class WorkerPlugin:
             whole = not has_parts and times_its_body(item)
             if has_parts or (whole and not self._ending):
                 stages = None if self._ending else {*profiler._recorder.root.children}
-                test = RepeatedTest(partial(self._repeat, item, stages), whole=whole)
+                test = RepeatedTest(item, partial(self._repeat, item, stages), whole=whole)
                 waiting = test.waiting(item.name, clock.now() - started, profiler)
                 try:
                     self._serve(item, waiting, test)
