@@ -149,6 +149,9 @@ class Planner:
         named, baseline = self._against is not None, plan.baseline
         if plan.test.in_process:
             return Pairing(refusal=_IN_PROCESS if named or baseline else None, named=named)
+        if plan.test.cannot_pair:
+            refusal = NotCompared(*plan.test.cannot_pair, "fault" if named else "waived")
+            return Pairing(refusal=refusal if named or baseline else None, named=named)
         if self._against:
             pairing = self._pairing(plan, self._against)
             self._named_worlds |= {pairing.world} if pairing.world else set()

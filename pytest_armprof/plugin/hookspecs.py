@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from pytest_armprof import Instrument, SchedulerInterceptor
     from pytest_armprof.formats.detection import Reader
 
@@ -30,3 +32,11 @@ def pytest_armprof_readers(config: pytest.Config | None) -> Iterable[Reader] | N
 @pytest.hookspec(firstresult=True)
 def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
     """Return what ``scheduler_interceptor.wrap(target)`` should, or None if it is not yours."""
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_armprof_cannot_pair(path: Path) -> tuple[str, str] | None:
+    """Return a reason and a remedy if this file measures code that the two sides would share.
+
+    It is called for each selected benchmark's file, in the main process only.
+    """

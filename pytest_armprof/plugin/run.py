@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from itertools import filterfalse
 
@@ -105,7 +106,8 @@ class Run:
     def measure(self, selected: tuple[PerfTest, ...], other_suspects: int = 0) -> None:
         self._check_instruments()
         self.engine.collection = self.collection
-        if tests := [test for test in selected if not test.in_process and not test.skipped]:
+        tests = [self._with_objection(t) for t in selected if not t.in_process and not t.skipped]
+        if tests:
             with self.progress.ticking(), system_errors():
                 self.progress.say(f"measuring {plural(len(tests), 'test')} in worker processes")
                 self.outcomes |= self.engine.measure(tests, other_suspects)
@@ -114,6 +116,12 @@ class Run:
         self.engine.collection = self.collection
         with system_errors():
             return self.engine.left_over()
+
+    def _with_objection(self, test: PerfTest) -> PerfTest:
+        if test.file is None:
+            return test
+        path = self._config.rootpath / test.file
+        return replace(test, cannot_pair=self._config.hook.pytest_armprof_cannot_pair(path=path))
 
     def _check_instruments(self) -> None:
         for name in filterfalse(is_tail, self.settings.instruments):

@@ -40,6 +40,8 @@ class PerfTest:
     function: str = ""
     # The name in its module or class that it was collected from.
     attribute: str = ""
+    # A plugin's reason why running it on the old side would show nothing, and the remedy.
+    cannot_pair: tuple[str, str] | None = None
 
     @property
     def name(self) -> TestName:

@@ -8,13 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from fnmatch import fnmatch
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_armprof import ArmprofError
-from pytest_armprof.peers.asv.configuration import read_suite
+from pytest_armprof.peers.asv.configuration import measures_another_repository, read_suite
 from pytest_armprof.peers.asv.running import Benchmark
 from pytest_armprof.plugin import add_note
 
@@ -27,6 +28,21 @@ class Suites:
         self._config = config
         self._suites = [suite for suite in map(read_suite, files) if suite.folder.is_dir()]
         self._folders = [suite.folder for suite in self._suites]
+        self._is_external = cache(partial(measures_another_repository, rootdir=config.rootpath))
+
+    def pytest_armprof_cannot_pair(self, path: Path) -> tuple[str, str] | None:
+        # Another interpreter has its own installation of the project.
+        if self._config.option.armprof_old_python:
+            return None
+        for suite in self._suites:
+            if path.resolve().is_relative_to(suite.folder) and self._is_external(suite):
+                return (
+                    f"{suite.file.name} says that it measures {suite.repo}, which is outside this "
+                    "repository, so both sides would run the same code",
+                    "install the old version in another environment and give --armprof-old-python, "
+                    'or if the project is in this repository, set "repo" to its relative path',
+                )
+        return None
 
     def pytest_sessionstart(self) -> None:
         """Add the benchmark folders that testpaths leaves out."""
