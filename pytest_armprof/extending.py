@@ -1,4 +1,4 @@
-"""For a plugin that brings another tool's benchmarks to the gate. See docs/extending.md."""
+"""The interface for plugins that gate another tool's benchmarks. See docs/extending.md."""
 
 from __future__ import annotations
 
@@ -17,19 +17,23 @@ __all__ = ["Call", "Rounds", "SelfTimedCall", "Timings", "label", "measure", "pr
 
 
 def measure(profiler: Profiler, call: Call) -> tuple[Any, Timings | None]:
-    """What the call returned, and its times if it was measured. Await a coroutine's result."""
+    """Return the call's result, and its times if it was measured.
+
+    Inside a running event loop, the result of a coroutine function must be awaited.
+    """
     __tracebackhide__ = True
     known = len(profiler._timings)
     result = profiler._run(call, None)
-    return result, next(iter([*profiler._timings.values()][known:]), None)
+    added = list(profiler._timings.values())[known:]
+    return result, added[0] if added else None
 
 
 def label(profiler: Profiler, labels: Callable[[], tuple[str | None, Mapping[str, Any]]]) -> None:
-    """``labels`` is asked for the test's group and information when the test has run."""
+    """After the test has run, ``labels()`` gives its group and information for the report."""
     if isinstance(profiler, FixtureProfiler):
         profiler._labels = labels
 
 
 def profiler_of(item: pytest.Item) -> Profiler | None:
-    """Of a performance test that is running."""
+    """The profiler of a performance test that is running, or else None."""
     return item.stash.get(PROFILER, None)

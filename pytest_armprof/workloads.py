@@ -1,4 +1,4 @@
-"""Registered code to run: the @workload decorator and what it declares."""
+"""The @workload decorator, which registers code to measure."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def declared_by(candidate: object) -> Workload | None:
 
 
 def _labels(key: str, values: tuple[Any, ...]) -> list[str]:
-    """Short, stable labels: the values themselves where they are simple, else their places."""
+    """Short, stable labels: a simple value itself, and otherwise the key with an index."""
     simple = [isinstance(value, str | int | float | None) for value in values]
     labels = [str(value) if ok else "" for value, ok in zip(values, simple, strict=True)]
     return [

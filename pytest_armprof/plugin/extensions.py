@@ -1,4 +1,4 @@
-"""Calling our hooks, on the bundled implementations and on everyone else's."""
+"""Calling the pytest_armprof_ hooks, and the bundled implementations of them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ ENTRY_POINT_GROUP = "pytest_armprof"
 
 
 class Bundled:
-    """Last in line, so that anyone's adapter can replace one of ours."""
+    """These hooks run last, so that another plugin can replace a bundled adapter."""
 
     @pytest.hookimpl(trylast=True)
     def pytest_armprof_instruments(self) -> Iterable[Instrument]:
@@ -46,7 +46,7 @@ def hooks(config: pytest.Config) -> Any:
 
 
 def _loaded(manager: pytest.PytestPluginManager) -> Any:
-    """Entry points are loaded on first use, so that other runs of pytest do not pay for them."""
+    """Entry points are loaded on first use, so that they do not slow other runs of pytest."""
     if not manager.has_plugin("armprof-bundled"):
         manager.register(Bundled(), "armprof-bundled")
         manager.load_setuptools_entrypoints(ENTRY_POINT_GROUP)
@@ -61,9 +61,8 @@ def readers(config: pytest.Config | None) -> list[Reader]:
         manager.add_hookspecs(hookspecs)
     found = [r for group in _loaded(manager).pytest_armprof_readers(config=config) for r in group]
     for reader in found:
-        if not (hasattr(reader, "name") and hasattr(reader, "read")) or isinstance(
-            getattr(reader, "marks", ""), str
-        ):
+        has_list_of_marks = not isinstance(getattr(reader, "marks", ""), str)
+        if not (hasattr(reader, "name") and hasattr(reader, "read") and has_list_of_marks):
             raise ArmprofError(
                 f"pytest_armprof_readers returned {reader!r}; give it a name, a list of marks and "
                 "read(log)"

@@ -31,7 +31,7 @@ def pytest_armprof_readers(config: pytest.Config | None) -> Iterable[Reader] | N
 
 @pytest.hookspec(firstresult=True)
 def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
-    """Return what ``scheduler_interceptor.wrap(target)`` should, or None if it is not yours."""
+    """Return the result of ``scheduler_interceptor.wrap(target)``, or None for other targets."""
 
 
 @pytest.hookspec(firstresult=True)

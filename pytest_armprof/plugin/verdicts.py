@@ -1,4 +1,4 @@
-"""Giving each test in the ordinary run its statistics and its verdict."""
+"""Giving each test in the main process its timings and verdict, and failing it if needed."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ class Verdicts:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.root = str(run.project.root)
-        self._here: Trial | None = None
-        # A rerun gets the first verdict again, or rerunning would erase a regression.
-        self._from_boards: dict[str, Outcome] = {}
+        self._in_process_trial: Trial | None = None
+        # A rerun reuses the first verdict, so that it cannot erase a regression.
+        self._board_outcomes: dict[str, Outcome] = {}
 
     def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> Timings | None:
-        if trial := self._trial_here(item):
+        if trial := self._trial_in_process(item):
             in_process.measure_here(item, trial, self._run.engine.provenance, waiting, subject)
             return None
         results = self._run.outcomes.get(identity(item), Outcome()).calls
@@ -51,7 +51,7 @@ class Verdicts:
         return timings[call] if call else None
 
     def before_ingesting(self) -> None:
-        """This is the run in which boards are used."""
+        """Nothing to do: unlike a worker, the main process may use a board."""
 
     def run_on_board(self, item: pytest.Item, tool: Tool, board: str | None) -> Ingested | None:
         settings = self._run.settings
@@ -64,10 +64,10 @@ class Verdicts:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        self._here = None
+        self._in_process_trial = None
         outcome = self._run.outcomes.get(identity(item))
         if outcome and outcome.fatal:
-            # What crashed or hung a worker would do the same to the whole run.
+            # It crashed or hung a worker, so running it here would end the whole run.
             item.stash[_NOT_RUN] = True
             self._conclude(item, _unmeasured(item, outcome.error))
 
@@ -87,16 +87,16 @@ class Verdicts:
             item.stash[_NOT_RUN], report.when = False, "call"
         if outcome := item.stash.get(_OUTCOME, None):
             del item.stash[_OUTCOME]
-            # On the report, because that is what xdist carries back to its controller.
+            # xdist sends only the report back to its controller, so the outcome is stored on it.
             vars(report)["armprof"] = identity(item), encode(outcome)
         return report
 
-    def _trial_here(self, item: pytest.Item) -> Trial | None:
+    def _trial_in_process(self, item: pytest.Item) -> Trial | None:
         test = self._run.tests.get(identity(item))
         if test is None or not test.in_process or test.id in self._run.outcomes:
             return None
-        self._here = self._here or self._run.trial(test)
-        return self._here
+        self._in_process_trial = self._in_process_trial or self._run.trial(test)
+        return self._in_process_trial
 
     def _outcome(self, item: pytest.Item, profiler: FixtureProfiler) -> Outcome:
         run, test = self._run, identity(item)
@@ -105,20 +105,25 @@ class Verdicts:
                 return _unmeasured(
                     item, "it both ingests a log and measures a call; split it in two"
                 )
-            if test not in self._from_boards:
-                about = describe(item, self.root), profiler._ingested, run.store, run.settings
+            if test not in self._board_outcomes:
                 try:
-                    self._from_boards[test] = outcome_of_board(*about)
+                    self._board_outcomes[test] = outcome_of_board(
+                        describe(item, self.root), profiler._ingested, run.store, run.settings
+                    )
                 except ArmprofError as error:
                     return _unmeasured(item, str(error))
-            return self._from_boards[test]
-        if trial := self._trial_here(item):
+            return self._board_outcomes[test]
+        if trial := self._trial_in_process(item):
             if not profiler._calls:
                 in_process.measure_whole_test(item, trial, run.engine.provenance, profiler)
             run.outcomes[test] = run.engine.outcome(trial)
         outcome = run.outcomes.get(test)
         if outcome is None:
-            return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
+            return _unmeasured(
+                item,
+                "it asks for the profiler fixture only while it runs, so it was not collected as a "
+                "benchmark; add @pytest.mark.armprof",
+            )
         if outcome.error:
             return _unmeasured(item, outcome.error)
         if len(profiler._calls) > len(outcome.calls):
@@ -159,14 +164,16 @@ def _unmeasured(item: pytest.Item, reason: str | None) -> Outcome:
 
 
 def _labelled(outcome: Outcome, profiler: FixtureProfiler) -> Outcome:
-    """Add what only the ordinary run knows: the test's group and information."""
+    """Add what only the main process knows: the test's group and information."""
     group, extra_info = profiler._labels()
     info = plain({**extra_info, **profiler.info})
 
     def labelled(benchmark: Benchmark) -> Benchmark:
-        timed = profiler._real_time and benchmark.metric == TIME and benchmark.id == benchmark.test
-        factor = (benchmark.new or 0) / 1e9 / (profiler._real_time or 1)
-        extra = {"real_time_factor": float(f"{factor:.3g}")} if timed and factor else {}
+        extra = {}
+        is_whole_time = benchmark.metric == TIME and benchmark.id == benchmark.test
+        if is_whole_time and benchmark.new and profiler._real_time:
+            factor = benchmark.new / 1e9 / profiler._real_time
+            extra["real_time_factor"] = float(f"{factor:.3g}")
         return replace(benchmark, group=group, info=benchmark.info | info | extra)
 
     benchmarks = tuple(map(labelled, outcome.benchmarks))

@@ -43,7 +43,7 @@ def registered(config: pytest.Config) -> dict[str, Workload]:
 
 
 class InstalledWorkloads(pytest.Module):
-    """A module that is in no file, and holds the cases that --armprof-workload chose."""
+    """A module with no file, which holds the cases that --armprof-workload selected."""
 
     chosen: list[tuple[Workload, Cases]]
 
@@ -64,7 +64,7 @@ def installed_workloads(session: pytest.Session) -> InstalledWorkloads:
         ]
         if not matching:
             raise pytest.UsageError(
-                f"--armprof-workload={pattern} matches nothing; there is: {', '.join(workloads)}"
+                f"--armprof-workload={pattern} matches nothing; choose from: {', '.join(workloads)}"
             )
         for workload_name, name, params in matching:
             chosen.setdefault(workload_name, {})[name] = params
@@ -75,23 +75,23 @@ def installed_workloads(session: pytest.Session) -> InstalledWorkloads:
 
 
 def _items(collector: Any, workload: Workload, cases: Cases) -> list[pytest.Item]:
-    """Have pytest collect an ordinary parametrised test, so that its ids work as any other's."""
+    """Have pytest collect an ordinary parametrised test, so that it gets the usual ids."""
     test, holder, name = _as_test(workload), collector.obj, workload.name
     if workload.params:
         labels = [case[len(name) + 1 : -1] for case in cases]
         test = pytest.mark.parametrize(_CASE, list(cases.values()), ids=labels)(test)
     # pytest looks a test's function up by name, but only while it is making the items.
-    hidden = vars(holder).get(name, test)
+    original = vars(holder).get(name, test)
     setattr(holder, name, test)
     try:
         return list(
             collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=test)
         )
     finally:
-        if hidden is test:
+        if original is test:
             delattr(holder, name)
         else:
-            setattr(holder, name, hidden)
+            setattr(holder, name, original)
 
 
 def _as_test(workload: Workload) -> Callable[..., None]:
@@ -111,13 +111,13 @@ def _as_test(workload: Workload) -> Callable[..., None]:
             pytest.skip(str(error))
         _run(workload, prepared, params, values["profiler"])
 
-    wanted = dict.fromkeys(
-        ["profiler", "scheduler_interceptor", *fixtures, *[_CASE] * bool(workload.params)]
-    )
+    wanted = ["profiler", "scheduler_interceptor", *fixtures]
+    if workload.params:
+        wanted.append(_CASE)
     keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     vars(test).update(
         __test__=True,
-        __signature__=inspect.Signature([keyword(key) for key in wanted]),
+        __signature__=inspect.Signature([keyword(key) for key in dict.fromkeys(wanted)]),
         __wrapped__=workload.factory,
         pytestmark=list(getattr(workload.factory, "pytestmark", [])),
     )
@@ -152,7 +152,7 @@ def _run(
 def _check(workload: Workload, check: Callable[[Any], object], output: object) -> None:
     __tracebackhide__ = True
     answer = check(output)
-    # A comparison of arrays gives an array, and every element of it must hold.
+    # A comparison of arrays gives an array, and every element of it must be true.
     if answer is not None and not (answer.all() if hasattr(answer, "all") else answer):
         pytest.fail(
             f"workload {workload.name!r} gave the wrong output: {output!r:.200}", pytrace=False

@@ -1,1 +1,1 @@
-"""Profiler, scopes and instruments. Standard library only."""
+"""The profiler, scopes and instruments. Importing them needs only the standard library."""

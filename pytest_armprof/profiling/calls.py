@@ -1,4 +1,4 @@
-"""Running one callable many times under the clock."""
+"""Timing repeated calls of one function."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
 Arguments = tuple[tuple[Any, ...], Mapping[str, Any]]
 
 MAX_ITERATIONS = 10_000_000
-_TOO_SLOW_TO_CONFIRM = 2e8
+_TOO_SLOW_TO_TIME_TWICE = 2e8
 
 
 @dataclass(frozen=True)
 class Rounds:
-    """Exactly so many rounds of so many calls, after so many rounds that are not timed."""
+    """``warmup`` untimed rounds, then ``count`` timed ones, each of ``iterations`` calls."""
 
     count: int = 1
     iterations: int = 1
@@ -32,18 +32,18 @@ class Rounds:
 
 @dataclass
 class Call:
-    """A callable with its arguments, and what happens untimed around each call, or each round."""
+    """A function and its arguments, with an untimed setup and teardown for each call or round."""
 
     function: Callable[..., Any]
     arguments: Arguments
     setup: Callable[[], Arguments | None] | None = None
     teardown: Callable[..., object] | None = None
-    # With None, it is repeated as often as the gate sees fit.
+    # With None, the gate decides how often to repeat it.
     rounds: Rounds | None = None
-    # Whether a lazy result is only a caveat, and not an error.
+    # Whether returning a generator or other lazy object is allowed. If not, it is an error.
     may_be_lazy: bool = False
     is_command: bool = field(default=False, kw_only=True)
-    # Where it is one of a call's sizes: that call's name, and the size.
+    # For a call made by Profiler.growth: the name shared by all of the sizes, and this size.
     family: str = field(default="", kw_only=True)
     size: float = field(default=0, kw_only=True)
     _timer: timeit.Timer | None = field(default=None, repr=False)
@@ -66,12 +66,13 @@ class Call:
 
     @property
     def is_bare(self) -> bool:
+        """Whether it has no setup or teardown, so that one clock reading can cover many calls."""
         return self.setup is None and self.teardown is None
 
     def time(self, iterations: int, around: Callable[[], Any] | None = None) -> int:
         """The time of that many calls, with the garbage collector as the test left it.
 
-        ``around`` gives a context manager to hold over each call, but not its set-up.
+        ``around`` returns a context manager to run each call in. The setup is outside it.
         """
         if self.is_bare and around is None:
             return self._time_bare(iterations)
@@ -79,7 +80,7 @@ class Call:
         for _ in range(iterations):
             args, kwargs = arguments = self.prepare()
             try:
-                with (around or _nothing)():
+                with (around or _no_context)():
                     start = now()
                     self.function(*args, **kwargs)
                     total += now() - start
@@ -92,7 +93,7 @@ class Call:
         for _ in range(iterations):
             args, kwargs = arguments = self.prepare()
             try:
-                with (around or _nothing)():
+                with (around or _no_context)():
                     start = now()
                     await self.function(*args, **kwargs)
                     total += now() - start
@@ -106,20 +107,20 @@ class Call:
         return int(self._timer.timeit(iterations))
 
     def _make_timer(self) -> timeit.Timer:
-        # Spelling the call out spares each one the unpacking of *args, which would add a
-        # third to a 100 ns function.
+        # The arguments are written out one by one, because unpacking *args would add a third
+        # to a 100 ns function.
         args, kwargs = self.arguments
         if len(args) > 8 or not all(k.isidentifier() and not keyword.iskeyword(k) for k in kwargs):
-            values, spelled = [args, kwargs], ["*v0", "**v1"]
+            values, expressions = [args, kwargs], ["*v0", "**v1"]
         else:
             values = [*args, *kwargs.values()]
             labels = [""] * len(args) + [f"{key}=" for key in kwargs]
-            spelled = [f"{label}v{index}" for index, label in enumerate(labels)]
+            expressions = [f"{label}v{index}" for index, label in enumerate(labels)]
         names = "".join(f"v{index}, " for index in range(len(values)))
-        # timeit turns the collector off, which would hide what garbage costs.
+        # timeit turns the collector off, which would hide the cost of collecting garbage.
         collector = gc.enable if gc.isenabled() else gc.disable
         return timeit.Timer(
-            f"function({', '.join(spelled)})",
+            f"function({', '.join(expressions)})",
             f"{names}function = values; collector()",
             now,
             {"values": [*values, self.function], "collector": collector}
@@ -129,7 +130,7 @@ class Call:
 
 
 @contextmanager
-def _nothing() -> Iterator[None]:
+def _no_context() -> Iterator[None]:
     yield
 
 
@@ -138,8 +139,8 @@ def calibrate(elapsed: Callable[[int], float], target: float) -> tuple[int, floa
     iterations = 1
     while True:
         took = elapsed(iterations)
-        if target * 0.7 <= took < _TOO_SLOW_TO_CONFIRM:
-            # One interruption must not fix a count that is too small for the whole run.
+        if target * 0.7 <= took < _TOO_SLOW_TO_TIME_TWICE:
+            # Time it again, since an interruption would leave too low a count for the whole run.
             took = min(took, elapsed(iterations))
         if took >= target * 0.7:
             return iterations, took

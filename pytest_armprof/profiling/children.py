@@ -10,7 +10,7 @@ from typing import Any
 
 
 def newest_process() -> bytes | None:
-    """It changes whenever any process or thread starts. Only Linux can say."""
+    """The id of the newest process or thread on the machine. None except on Linux."""
     try:
         with FileIO("/proc/loadavg") as file:
             return file.read().split()[-1].lstrip(b"0")
@@ -22,11 +22,11 @@ class LiveChildren:
     def __init__(self) -> None:
         self._newest: bytes | None = None
         self._found: list[Any] = []
-        # Windows adds a child's time to nobody's when it ends, so the last reading is kept.
+        # Windows does not add an ended child's time to its parent's, so keep the last reading.
         self._last_seen: dict[object, float] = {}
 
     def cpu(self) -> float:
-        """With that of their own children that have ended."""
+        """The live descendants' CPU time, including that of their children that have ended."""
         import psutil
 
         newest, self._newest = self._newest, newest_process()
@@ -39,7 +39,7 @@ class LiveChildren:
                 user, system, *ended = child.cpu_times()[:4]
                 own = (user + system) * 1e9
                 if sys.platform == "linux":
-                    # The id of that process's CPU clock, which does not move in ticks of 10 ms.
+                    # This is the id of the process's CPU clock, which is finer than psutil's 10 ms.
                     own = time.clock_gettime_ns(~child.pid << 3 | 2)
                 self._last_seen[child] = own + sum(ended) * 1e9
         return sum(self._last_seen.values())

@@ -1,4 +1,4 @@
-"""The clocks."""
+"""Clocks for wall time, CPU time and time spent waiting for a core, in nanoseconds."""
 
 from __future__ import annotations
 
@@ -31,9 +31,9 @@ def cpu_tick() -> int:
 
 
 def cpu_of_thread(native_id: int) -> int | None:
-    """None once it has ended, and except on Linux."""
+    """A thread's CPU time. None if the thread has ended, or if this is not Linux."""
     if sys.platform == "linux":
-        # The id of its clock. Asking pthreads for that could crash, if the thread has just ended.
+        # The clock's id is computed, since pthread_getcpuclockid can crash on an ended thread.
         with suppress(OSError):
             return time.clock_gettime_ns(~native_id << 3 | 6)
     return None

@@ -1,4 +1,4 @@
-"""Several calls measured in turn in this process: how they compare, or how they grow."""
+"""Timing several calls alternately in this process, for Profiler.compare and growth."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from pytest_armprof.profiling.calls import Call, RunCoroutine, calibrate
 from pytest_armprof.profiling.recorder import Recorder
 from pytest_armprof.profiling.subjects import WHOLE, RepeatedCall
 
-_TURN = 5e5
-# A block has up to so many rounds, if they fit in so long.
-_ROUNDS, _BLOCK = 4, 2e7
+_BATCH_TIME = 5e5
+# A round runs one batch of each call. A block of rounds gives one sample.
+_MOST_ROUNDS_IN_BLOCK, _BLOCK_TIME = 4, 2e7
 _FEWEST_BLOCKS, _USUAL_BLOCKS, _SECONDS = 4, 20, 2.0
-# Where its code and data happen to lie moves a call by this much, for as long as a process lasts.
-_LAYOUT = 0.005
+# Memory layout changes a call's time by about this fraction, for the life of a process.
+_LAYOUT_ERROR = 0.005
 _ALPHA = 0.025
 
 
@@ -32,9 +32,9 @@ class Contest:
     run_coroutine: Sequence[RunCoroutine | None]
 
     def ratios(self) -> list[Ratio]:
-        """Of each call's time to the first's."""
+        """The ratio of each call's time to the first call's."""
         found = self._estimate(lambda times: [math.log(t / times[0]) for t in times[1:]], 0.01)
-        ranges = (_range(one, _LAYOUT) for one in found)
+        ranges = (_range(one, _LAYOUT_ERROR) for one in found)
         return [Ratio(1, 1, 1), *(Ratio(*map(math.exp, each)) for each in ranges)]
 
     def growth(self, sizes: Sequence[float], *, roughly: bool) -> Growth:
@@ -43,7 +43,7 @@ class Contest:
                 exponent = slope(sizes, next(self._blocks()))
             return Growth(exponent, exponent, exponent)
         [found] = self._estimate(lambda times: [slope(sizes, times)], 0.02)
-        return Growth(*_range(found, 4 * _LAYOUT / math.log(max(sizes) / min(sizes))))
+        return Growth(*_range(found, 4 * _LAYOUT_ERROR / math.log(max(sizes) / min(sizes))))
 
     def _estimate(
         self, values_of: Callable[[list[float]], list[float]], wanted: float
@@ -60,29 +60,31 @@ class Contest:
 
     def _blocks(self) -> Iterator[list[float]]:
         """Each call's mean time over a few rounds, without its waits for a core."""
-        paces = [*map(_pace, self._subjects())]
-        rounds = min(max(int(_BLOCK / sum(took for _, took in paces)), 1), _ROUNDS)
+        calibrations = [*map(_calibrated, self._subjects())]
+        rounds = min(
+            max(int(_BLOCK_TIME / sum(took for _, took in calibrations)), 1), _MOST_ROUNDS_IN_BLOCK
+        )
         # The test may have seeded the shared generator, and may rely on what comes next from it.
-        order, rng = [*range(len(paces))], random.Random()
+        order, rng = [*range(len(calibrations))], random.Random()
         while True:
-            subjects, times = self._subjects(), [0.0] * len(paces)
+            subjects, times = self._subjects(), [0.0] * len(calibrations)
             for _ in range(rounds):
                 for index in rng.sample(order, len(order)):
-                    turn = subjects[index].turn(paces[index][0])
+                    turn = subjects[index].turn(calibrations[index][0])
                     running = max(1 - turn.queued / max(turn.elapsed, 1), 0.05)
                     times[index] += turn.times[WHOLE] * running / rounds
             yield times
 
     def _subjects(self) -> list[RepeatedCall]:
-        """With new timing loops, so that no call keeps the luck of one."""
+        """Each gets a newly compiled timing loop, since one loop's memory layout may favour it."""
         return [
             RepeatedCall("", replace(call, _timer=None), self.recorder, run)
             for call, run in zip(self.calls, self.run_coroutine, strict=True)
         ]
 
 
-def _pace(subject: RepeatedCall) -> tuple[int, float]:
-    return calibrate(lambda count: subject.turn(count).elapsed, _TURN)
+def _calibrated(subject: RepeatedCall) -> tuple[int, float]:
+    return calibrate(lambda count: subject.turn(count).elapsed, _BATCH_TIME)
 
 
 def _range(found: Estimate, allowance: float) -> tuple[float, float, float]:
@@ -92,7 +94,7 @@ def _range(found: Estimate, allowance: float) -> tuple[float, float, float]:
 
 @contextmanager
 def _untraced() -> Iterator[None]:
-    """Coverage would slow Python code, and not the C that it is being compared with."""
+    """Suspend coverage, which would slow Python code but not the C that it is compared with."""
     tracer = sys.gettrace()
     sys.settrace(None)
     try:

@@ -17,7 +17,7 @@ from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Timings, Turn, w
 
 
 class CountedCall:
-    """Each iteration that is asked of it uses up a round, and ``finish`` runs those that remain."""
+    """Each requested iteration uses up one round, and ``finish`` runs the remaining rounds."""
 
     def __init__(self, node: Node, call: Call, rounds: Rounds, run_coroutine: RunCoroutine) -> None:
         self._node, self._call, self._rounds = node, call, rounds
@@ -37,7 +37,7 @@ class CountedCall:
         self._recorder.timing = True
         try:
             stopwatch = Stopwatch()
-            total = self._take(iterations, lambda: opened(self._node))
+            total = self._run_rounds(iterations, lambda: opened(self._node))
             cost = stopwatch.read()
         finally:
             self._recorder.timing = False
@@ -46,25 +46,26 @@ class CountedCall:
         return Turn({path: spent / calls for path, spent in times.items()}, *cost)
 
     def singles(self, calls: int) -> list[Turn]:
-        """A round of several calls shows only their mean."""
-        return [self.turn(1) for _ in range(min(calls, self.left) * (self._rounds.iterations == 1))]
+        if self._rounds.iterations > 1:
+            return []  # A round of several calls gives only their mean time.
+        return [self.turn(1) for _ in range(min(calls, self.left))]
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
     ) -> Profile:
         root = Node("", "scope", self._recorder)
         with watching(self._recorder, instruments, timeline=timeline):
-            self._take(iterations, lambda: opened(root.child(self._node.name, "call")))
+            self._run_rounds(iterations, lambda: opened(root.child(self._node.name, "call")))
             return root.profile(despite_resets=True)
 
     def under(self, iterations: int, around: Callable[[], Any]) -> float:
         with opened(self._node):
-            return self._take(iterations, around)
+            return self._run_rounds(iterations, around)
 
     def finish(self) -> None:
-        self._take(self.left, lambda: opened(self._node))
+        self._run_rounds(self.left, lambda: opened(self._node))
 
-    def _take(self, rounds: int, around: Callable[[], Any]) -> int:
+    def _run_rounds(self, rounds: int, around: Callable[[], Any]) -> int:
         total = 0
         for _ in range(min(rounds, self.left)):
             self.left -= 1
@@ -75,7 +76,7 @@ class CountedCall:
     def _round(self, around: Callable[[], AbstractContextManager[Any]]) -> int:
         args, kwargs = arguments = self._call.prepare()
         function, more = self._call.function, range(self._rounds.iterations - 1)
-        # Freeing the last result is no part of this call.
+        # Free the previous result now, so that freeing it is not timed.
         self.result = None
         try:
             with around():

@@ -1,4 +1,4 @@
-"""Signs that a timed call did none of the work that it stands for."""
+"""Detecting a timed call that returns a lazy object or a cached answer, and so does no work."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _LRU_CACHE = type(functools.cache(len))
 
 
 def lazy_kind(value: object) -> str | None:
-    """What it is, if its work is done only when someone consumes it."""
+    """The kind of object, if it does its work only when it is consumed."""
     kind = type(value)
     if kind in (GeneratorType, AsyncGeneratorType):
         return "generator"
@@ -64,7 +64,7 @@ def _unfinished(value: Any, *, is_result: bool) -> str | None:
         return None if value.done() and not is_result else "future"
     if kind in _ENDLESS or issubclass(kind, _NOT_DATA):
         return None
-    # An iterator over a container that is already there has no work left in it.
+    # A built-in iterator over an existing container has no work left to do.
     is_own_iterator = is_result and hasattr(kind, "__next__") and kind.__module__ != "builtins"
     return lazy_kind(value) or ("lazy iterator" if is_own_iterator else None)
 
@@ -81,7 +81,7 @@ def _held_by(value: object) -> Iterable[object]:
 
 
 def answers_from_cache(call: Call, root: str) -> bool:
-    """This makes two more calls, so it is for those that are quick and may be repeated."""
+    """Whether a cache answers the call. It is called twice more, so it must be repeatable."""
     args, kwargs = call.arguments
     members = [call.function, *_members(root)]
     caches: list[Any] = [member for member in members if type(member) is _LRU_CACHE]
@@ -99,7 +99,7 @@ def answers_from_cache(call: Call, root: str) -> bool:
 
 
 def _members(root: str) -> Iterator[Any]:
-    """What the project's modules and their classes hold."""
+    """The attributes of the project's modules and of their classes."""
     for module in list(sys.modules.values()):
         names = vars(module) if type(module) is ModuleType else {}
         file = str(names.get("__file__"))
@@ -125,6 +125,6 @@ def _traced(run: Callable[[], object]) -> tuple[object, dict[CodeType, set[int]]
 
 
 def _skips_a_store(code: CodeType, lines_run: set[int]) -> bool:
-    """The mark of a cache written by hand: the branch that would fill it was not taken."""
+    """Whether a line that stores a value did not run, as on a hit in a hand-written cache."""
     stores = (step for step in dis.get_instructions(code) if step.opname in _STORES)
     return any(step.positions and step.positions.lineno not in lines_run for step in stores)

@@ -24,7 +24,7 @@ class Instrument:
     peak: bool = False
 
     def open(self) -> None:
-        """Get ready, or raise UnavailableError with the reason."""
+        """Prepare to take readings, or raise UnavailableError with the reason."""
 
     def close(self) -> None:
         """Release what ``open`` took."""
@@ -40,31 +40,31 @@ class Instrument:
 
 
 class CpuTime(Instrument):
-    """The test's own thread counts the whole process and its children; others, their own."""
+    """In the test's thread, of the whole process and its children. In another, of that thread."""
 
     name = "cpu_time"
     unit = "ns"
 
     def open(self) -> None:
         self._owner, self._children = threading.get_ident(), LiveChildren()
-        self._looking = 0
+        self._overhead = 0
 
     def read(self) -> float:
         if threading.get_ident() != self._owner:
             return clock.thread_cpu()
-        return self._of_live_children() + own_cpu() - self._looking
+        return self._of_live_children() + own_cpu() - self._overhead
 
     def _of_live_children(self) -> float:
-        # Looking for them is costly, and is no part of the scope.
+        # Listing the children is costly, so that time is subtracted from the reading.
         if "multiprocessing.process" not in sys.modules:
             return 0
         started, total = clock.thread_cpu(), self._children.cpu()
-        self._looking += clock.thread_cpu() - started
+        self._overhead += clock.thread_cpu() - started
         return total
 
 
 class Busy(CpuTime):
-    """Time on a core or in the queue for one: the part that a slower machine stretches."""
+    """Time spent running or waiting for a core, which is the part that grows on a slow machine."""
 
     name = "busy"
 
@@ -90,7 +90,7 @@ def _children_cpu() -> float:
 
 
 class PeakMemory(Instrument):
-    """The most that Python and NumPy held at once, above what they held on entry."""
+    """The peak of the memory allocated by Python and NumPy, minus the amount on entry."""
 
     name = "peak_memory"
     unit = "bytes"
@@ -109,7 +109,7 @@ class PeakMemory(Instrument):
 
     def begin(self) -> tuple[object, int]:
         with self._lock:
-            # tracemalloc has one peak, so the open scopes take note of it before it is reset.
+            # tracemalloc has one peak, so save it for the open scopes before resetting it.
             held, key = self._note_peak(), object()
             self._peaks[key] = held
             tracemalloc.reset_peak()

@@ -1,4 +1,4 @@
-"""Awaiting a measured call from the code that directs it, which blocks."""
+"""Running a measured coroutine from the measuring loop, which is synchronous."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pytest_armprof.profiling.calls import RunCoroutine, in_event_loop
 
 @contextmanager
 def own_loop() -> Iterator[RunCoroutine]:
-    """Not asyncio.run, which would unset the event loop that other tests may rely on."""
+    """A private event loop. asyncio.run would unset the loop that other tests may rely on."""
     loops: list[Any] = []
 
     def run(coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -32,8 +32,8 @@ def own_loop() -> Iterator[RunCoroutine]:
             loop.close()
 
 
-async def from_thread(direct: Callable[[RunCoroutine], Any]) -> Any:
-    """The calls stay on the test's loop. Only the code that directs them moves to a thread."""
+async def from_thread(measure: Callable[[RunCoroutine], Any]) -> Any:
+    """Run ``measure`` in a thread, while the coroutines that it times run on the test's loop."""
     import asyncio
 
     try:
@@ -44,5 +44,5 @@ async def from_thread(direct: Callable[[RunCoroutine], Any]) -> Any:
             "`with profiler.scope(...)` instead"
         ) from None
     return await asyncio.to_thread(
-        direct, lambda timed: asyncio.run_coroutine_threadsafe(timed, loop).result()
+        measure, lambda timed: asyncio.run_coroutine_threadsafe(timed, loop).result()
     )

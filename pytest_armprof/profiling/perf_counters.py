@@ -35,16 +35,17 @@ _REASONS = {
     errno.EACCES: "the kernel forbids it; set kernel.perf_event_paranoid to 2 or lower",
     errno.EPERM: "the kernel or the container's seccomp profile forbids perf_event_open",
 }
-# Shorter than this, a counter that shares its register may just not have had its turn.
+# Shorter than this, a counter that shares its register may not have been scheduled yet.
 _LONG_ENOUGH_TO_RUN = 5e7
 
-# A thread's counters, one for each kind of core; and their count, time enabled and time running.
+# The file descriptors of a thread's counters, one for each kind of core.
 Counters = list[int]
+# The count, the time enabled and the time running.
 Reading = tuple[int, int, int]
 
 
 class PerfCounter(Instrument):
-    """The test's own thread counts every thread; others, their own.
+    """A scope in the test's thread counts every thread. One in another thread counts that one.
 
     Only user space is counted, so that readings are the same with and without root.
     """
@@ -90,7 +91,7 @@ class PerfCounter(Instrument):
             count, enabled, running = (b - a for a, b in zip(start, stop, strict=True))
             if running <= 0 and enabled > _LONG_ENOUGH_TO_RUN:
                 raise self._never_ran()
-            # With more counters than registers the kernel takes turns, so the count is scaled up.
+            # With more counters than registers the kernel multiplexes, so the count is scaled up.
             total += count * max(enabled / running, 1) if running > 0 else 0
         return total
 
@@ -112,7 +113,7 @@ class PerfCounter(Instrument):
 
 
 def _events_of(name: str) -> Sequence[tuple[int, int]]:
-    """A generic event binds to one kind of core, and would read 0 for work on the others."""
+    """One event for each kind of core, since a generic event counts on only one kind."""
     kind, config, _, on_arm = _EVENTS[name]
     pmus = [cpus.parent for cpus in sorted(_PMUS.glob("*/cpus"))]
     if kind == _SOFTWARE or len(pmus) < 2:
@@ -125,7 +126,7 @@ def _events_of(name: str) -> Sequence[tuple[int, int]]:
 
 
 def _perf_event_open(kind: int, config: int, thread: int, flags: int) -> int:
-    """A descriptor, or else the error's number, negated."""
+    """Return a file descriptor, or the negated errno."""
     flags |= _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
     # The first published layout of perf_event_attr, which every kernel accepts.
     attributes = struct.pack("IIQ16xQQ16x", kind, 64, config, _TIMES_ENABLED_AND_RUNNING, flags)
@@ -138,7 +139,7 @@ def _perf_event_open(kind: int, config: int, thread: int, flags: int) -> int:
 
 
 def _read(counters: Counters) -> Reading:
-    """Each is enabled all the time, but runs only while the thread is on its kind of core."""
+    """Each counter is always enabled, but runs only while the thread is on its kind of core."""
     each = (struct.unpack("QQQ", os.read(descriptor, 24)) for descriptor in counters)
     counts, enabled, running = zip(*each, strict=True)
     return sum(counts), max(enabled), sum(running)

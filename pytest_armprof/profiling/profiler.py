@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import math
 import os
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -50,9 +49,9 @@ if TYPE_CHECKING:
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_TURN = 3e6
+_BATCH_TIME = 3e6
 _MEASURING_TIME = 2e8
-_FEWEST_TURNS = 3
+_FEWEST_BATCHES = 3
 
 _started: ContextVar[tuple[tuple[Profiler, str, Scope], ...]] = ContextVar(
     "armprof_started", default=()
@@ -67,7 +66,7 @@ class Profiler:
     events that were kept.
     """
 
-    # A worker's own results are seen by nobody, so they need only let the test go on.
+    # In a worker, growth() returns a quick estimate, since that result is never reported.
     _in_worker = False
 
     def __init__(
@@ -186,7 +185,7 @@ class Profiler:
         from pytest_armprof.profiling.commands import run_checked, words_of
 
         words = words_of(command)
-        # A first run is slower for the disk's sake, which the trivial set-up keeps unremarked.
+        # A cold disk cache slows the first run. Any setup function stops the warning about that.
         call = Call(run_checked, ((words, cwd, env), {}), setup=lambda: None, is_command=True)
         return cast("CompletedProcess[str]", self._run(call, name, os.path.basename(words[0])))
 
@@ -220,7 +219,7 @@ class Profiler:
             return found
 
         calls = {name: Call(function, ((), {})) for name, function in functions.items()}
-        return self._hold(calls, ratios)
+        return self._measure_together(calls, ratios)
 
     def growth(
         self,
@@ -230,7 +229,7 @@ class Profiler:
         setup: Callable[[Any], tuple[Any, ...]] | None = None,
         name: str | None = None,
     ) -> Growth:
-        """The power of the size that the time grows as: 1 for linear, 2 for quadratic.
+        """Fit time against size, and return the exponent: 1 for linear, 2 for quadratic.
 
         ``setup`` makes the arguments from the size, untimed, before every call. Without it the
         size is the argument.
@@ -254,12 +253,13 @@ class Profiler:
         async def in_loop() -> Growth:
             for result in pending:
                 await result
-            return await cast("Awaitable[Growth]", self._hold(calls, fit))
+            return await cast("Awaitable[Growth]", self._measure_together(calls, fit))
 
         if in_event_loop() and inspect.iscoroutinefunction(function):
             return cast(Growth, in_loop())
-        deque(pending, 0)
-        return self._hold(calls, fit)
+        for _ in pending:
+            pass  # Each call is measured as the iterator reaches it.
+        return self._measure_together(calls, fit)
 
     @property
     def results(self) -> Results:
@@ -272,7 +272,9 @@ class Profiler:
         """Clear one top-level scope, or everything, and return the results as they stood."""
         results, root = self.results, self._recorder.root
         if name is not None and name not in root.children:
-            raise KeyError(f"no top-level scope is named {name!r}; there is {[*root.children]}")
+            raise KeyError(
+                f"no top-level scope is named {name!r}; the names are {[*root.children]}"
+            )
         (root if name is None else root.children[name]).reset()
         return results
 
@@ -306,14 +308,16 @@ class Profiler:
         self._repeat(key, node, call, None)
         return result
 
-    def _hold(self, calls: Mapping[str, Call], judge: Callable[[Contest], Result]) -> Result:
+    def _measure_together(
+        self, calls: Mapping[str, Call], summarise: Callable[[Contest], Result]
+    ) -> Result:
         __tracebackhide__ = True
         from pytest_armprof.profiling.contests import Contest
 
         for call in calls.values():
             self._check(call)
 
-        def direct(run_coroutine: RunCoroutine) -> Result:
+        def measure(run_coroutine: RunCoroutine) -> Result:
             __tracebackhide__ = True
             runners: list[RunCoroutine | None] = []
             for name, call in calls.items():
@@ -323,15 +327,15 @@ class Profiler:
                     runners.append(run_coroutine if inspect.isawaitable(result) else None)
                     if runners[-1]:
                         run_coroutine(awaited(result))
-            return judge(Contest([*calls.values()], self._recorder, runners))
+            return summarise(Contest([*calls.values()], self._recorder, runners))
 
         if in_event_loop() and any(inspect.iscoroutinefunction(c.function) for c in calls.values()):
-            return cast(Result, from_thread(direct))
+            return cast(Result, from_thread(measure))
         with own_loop() as run_coroutine:
-            return direct(run_coroutine)
+            return measure(run_coroutine)
 
     def _gate_each(self, calls: Mapping[str, Call]) -> Iterator[Any]:
-        """A chance to make each a benchmark of its own, as the results are asked for."""
+        """Overridden to gate each call as a benchmark, when the iterator reaches it."""
         return iter(())
 
     def _check(self, call: Call) -> None:
@@ -381,21 +385,21 @@ class Profiler:
         return root.child(unique, "call")
 
     def _identify(self, name: str, call: Call, *, named: bool) -> str:
-        """The key that tells this call from the others that the profiler measures."""
+        """The key that distinguishes this call from the others that the profiler measures."""
         return name
 
     def _look_at(self, key: str, call: Call, result: object) -> None:
-        """A chance to find that the call left its work undone."""
+        """Overridden to check whether the result is lazy, so that its work was not timed."""
 
     def _share_out(self, key: str, node: Node, subject: CountedCall) -> None:
-        """A chance to take the rounds in turn with another process."""
+        """Overridden to alternate the rounds with those of another process."""
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
         subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-        iterations, _ = calibrate(lambda count: subject.turn(count).elapsed, _TURN)
+        iterations, _ = calibrate(lambda count: subject.turn(count).elapsed, _BATCH_TIME)
         subject.times.clear()
         deadline = clock.now() + _MEASURING_TIME
-        while len(subject.times) < _FEWEST_TURNS or clock.now() < deadline:
+        while len(subject.times) < _FEWEST_BATCHES or clock.now() < deadline:
             subject.turn(iterations)
         self._timings[node.name] = subject.timings
 
@@ -421,7 +425,7 @@ def _with_timing(once: Stats, timings: Timings | None) -> Stats:
     if timings is None:
         return once
     measured = timings.stats(once.name)
-    # The children are one call's, so the time that the other calls spent in them is estimated.
+    # Only the first call recorded its scopes, so the other calls' time in them is estimated.
     share = 1 - once.self_time / once.total if once.total else 0.0
     return replace(
         measured, children=once.children, counters=once.counters, in_children=measured.total * share

@@ -23,7 +23,7 @@ OVERFLOW = "(other)"
 
 
 class Tally:
-    """Exact totals, and as many single durations as the event cap has room for."""
+    """Exact totals, and as many single durations as max_events allows."""
 
     __slots__ = ("_max", "_min", "count", "counters", "kept", "total", "work")
 
@@ -33,27 +33,27 @@ class Tally:
         self.kept = array("q")
         self.work: dict[str, float] = {}
         self.counters: dict[str, Counter] = {}
-        # Of the durations that were not kept. The others are searched only when someone looks.
+        # These cover the dropped durations. extremes() adds the kept ones when it is called.
         self._min, self._max = math.inf, 0.0
 
     def add_durations(self, durations: list[int], keep: int) -> None:
         self.count += len(durations)
         self.total += sum(durations)
         if keep < len(durations):
-            self._widen(durations[keep:])
+            self._update_extremes(durations[keep:])
             durations = durations[:keep]
-        # Twice as fast as array.fromlist.
+        # This is twice as fast as array.fromlist.
         self.kept.frombytes(struct.pack(f"{len(durations)}q", *durations))
 
     def keep_only(self, count: int) -> None:
-        self._widen(self.kept)
+        self._update_extremes(self.kept)
         del self.kept[count:]
 
     def extremes(self) -> tuple[float, float]:
-        self._widen(self.kept)
+        self._update_extremes(self.kept)
         return (self._min, self._max) if self.count else (0.0, 0.0)
 
-    def _widen(self, durations: Sequence[int]) -> None:
+    def _update_extremes(self, durations: Sequence[int]) -> None:
         if durations:
             self._min = min(self._min, float(min(durations)))
             self._max = max(self._max, float(max(durations)))
@@ -106,7 +106,7 @@ class Node:
         # Appending to a list is atomic and cheap; the sums are made a batch at a time.
         self.pending: list[int] = []
         self.tally = Tally()
-        # What a reset took out of the results. The gate still needs it.
+        # What reset() removed from the results, which the gate still needs.
         self.earlier = Tally()
 
     def child(self, name: str, kind: Kind) -> Node:
@@ -132,6 +132,7 @@ class Node:
             self.fold()
 
     def fold(self) -> None:
+        """Move the pending durations into the tally."""
         recorder = self.recorder
         with recorder.lock:
             batch = self.pending[:]
@@ -152,7 +153,7 @@ class Node:
         with self.recorder.lock:
             self.fold()
             self.recorder.room += len(self.tally.kept)
-            # A few are enough for a median, and the rest are handed back to the event cap.
+            # A few are enough for a median, and the rest no longer count against max_events.
             self.tally.keep_only(max(0, FOLD_EVERY - len(self.earlier.kept)))
             self.earlier.absorb(self.tally)
             self.tally = Tally()
@@ -161,7 +162,7 @@ class Node:
 
     @property
     def total(self) -> float:
-        """All the time spent here, resets or not."""
+        """All the time spent in this node, including any from before a reset."""
         return self.earlier.total + self.tally.total + sum(self.pending)
 
     def totals(self, prefix: str = "") -> dict[str, float]:
@@ -216,10 +217,11 @@ class Node:
 
 
 class Recorder:
-    """The tree's root, its limits, and whatever is watching it."""
+    """The tree's root and limits, and the instruments and timeline that are in use."""
 
     def __init__(self, max_events: int) -> None:
         self.lock = threading.RLock()
+        # How many more single durations may be kept.
         self.room = max_events
         self.nodes = 0
         self.root = Node("", "scope", self)
@@ -229,15 +231,15 @@ class Recorder:
         self.timeline: list[Span] | None = None
         # Each waits for an asynchronous device, and is called before any clock stops.
         self.barriers: list[Callable[[], object]] = []
-        # One flag for all of the above, because every scope tests it.
+        # Whether there is any instrument, timeline or barrier. Every scope tests this.
         self.watched = False
-        # Records that are costly to make, put off until someone looks.
+        # Functions that make costly records. They are called when the results are read.
         self.deferred: list[Callable[[], object]] = []
         # Whether an adapter records more, and runs slower, outside the gated time.
         self.has_costly_detail = False
-        # Set while the gated time is taken, when adapters must not disturb the run.
+        # Set while the gated time is measured, when adapters must add no overhead.
         self.timing = False
-        # Set while a measured call is run again, which the test's own records must not show.
+        # Set while a measured call is repeated. The test's own results leave the repeats out.
         self.repeating = False
 
     def watch(self, instruments: Sequence[Instrument] = (), *, timeline: bool = False) -> None:

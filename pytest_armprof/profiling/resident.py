@@ -1,4 +1,4 @@
-"""Resident memory, which is what a device runs out of, whoever allocated it."""
+"""Peak resident memory, which includes what native code allocates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from pytest_armprof.errors import UnavailableError
 from pytest_armprof.profiling.instruments import Instrument
 
 _POLL_SECONDS = 0.0005
-# A child inherits its parent's peak. So a command is started by something small, which reports.
+# A child inherits its parent's peak, so a small process starts the command and reports its peak.
 _LAUNCHER = """
 import os, sys
 if not (child := os.fork()):
@@ -30,7 +30,7 @@ os._exit(os.waitstatus_to_exitcode(status) & 255)
 
 
 class PeakRss(Instrument):
-    """The most that the process held above what it held on entry, or a command's own peak."""
+    """The process's peak resident memory minus the amount on entry, or a command's own peak."""
 
     name = "peak_rss"
     unit = "bytes"
@@ -40,7 +40,7 @@ class PeakRss(Instrument):
 
     def open(self) -> None:
         self._lock = threading.Lock()
-        # For each open scope: what was held on entry, and the most above that so far.
+        # For each open scope: the resident memory on entry, and the largest increase so far.
         self._scopes: dict[object, list[int]] = {}
         try:
             self._gauge: _KernelGauge | _PolledGauge = _KernelGauge()
@@ -107,11 +107,11 @@ class _KernelGauge:
         return int(found[1]) * 1024
 
     def close(self) -> None:
-        """It holds nothing."""
+        """There is nothing to release."""
 
 
 class _PolledGauge:
-    """It can miss a peak that is over in a millisecond, or that native code holds the GIL for."""
+    """Polling can miss a peak shorter than a millisecond, or one while the GIL is held."""
 
     def __init__(self) -> None:
         import psutil

@@ -1,4 +1,4 @@
-"""A profile as a test sees it: by path, and as a table."""
+"""The results that a test reads from its profiler, by path or as a table."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ class Results(Mapping[str, Stats]):
         under_calls = [f"{node.name}/{path}" for node in self._profile.tree if node.kind == "call"]
         found = [candidate for candidate in under_calls if candidate in self._by_path]
         if len(found) != 1:
-            raise KeyError(f"nothing was recorded as {path!r}; there is {[*self._by_path][:30]}")
+            raise KeyError(
+                f"nothing was recorded as {path!r}; the paths are {[*self._by_path][:30]}"
+            )
         return self._by_path[found[0]]
 
     def __iter__(self) -> Iterator[str]:

@@ -21,7 +21,7 @@ AnyDetails = Details | Mapping[str, object]
 
 # A frame is [node, enclosing frame, the Scope that opened it, instrument marks, start time].
 # Setting the context variable is the largest cost of a scope, so it is done only on entry. On
-# exit the frame's Scope is replaced with False, and whoever finds it there looks further out.
+# exit the frame's Scope is replaced with False, and readers skip to the enclosing frame.
 Frame = Any
 
 # The frame of any thread or task with nothing open. Its node is None when nothing is profiling.
@@ -34,7 +34,7 @@ _shared: dict[str, Scope] = {}
 class Scope:
     """A context manager and decorator. It holds no state, so it may be shared and re-entered."""
 
-    __slots__ = ("_details", "_kind", "_name", "_recorder", "_special", "_work")
+    __slots__ = ("_details", "_has_extras", "_kind", "_name", "_recorder", "_work")
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class Scope:
         self._work = {key: float(amount) for key, amount in work.items() if amount is not None}
         if not all(0 <= amount < math.inf for amount in self._work.values()):
             raise ValueError(f"the ops and bytes of scope {name!r} must be finite and not negative")
-        self._special = details is not None or bool(self._work)
+        self._has_extras = details is not None or bool(self._work)
 
     def __enter__(self) -> None:
         outer = _get()
@@ -72,7 +72,7 @@ class Scope:
             node = parent.children[self._name]
         except KeyError:
             node = parent.child(self._name, self._kind)
-        if self._special or node.recorder.watched:
+        if self._has_extras or node.recorder.watched:
             _set([node, outer, self, self._prepare(node), now()])
         else:
             _set([node, outer, self, None, now()])
@@ -190,7 +190,7 @@ def recording_under(node: Node) -> Iterator[None]:
     while frame[2] is False:
         frame = frame[1]
     _outermost[0] = node
-    # A frame is set only when one must be hidden: a long-lived task would keep a copy of it.
+    # Set a frame only if an open one must be hidden, since a long-lived task would copy it.
     if frame is not _outermost:
         _set((node, frame, None, None, 0))
     try:

@@ -1,4 +1,4 @@
-"""Things that can be measured in turns."""
+"""Timing a call in batches, and the results of a batch."""
 
 from __future__ import annotations
 
@@ -14,25 +14,26 @@ from pytest_armprof.profiling.instruments import Instrument, own_cpu
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened, recording_under
 
-# The path of a measured call itself, beside the paths of the scopes inside it.
+# The path that stands for the whole call. The scopes inside it have paths such as "a/b".
 WHOLE = ""
 
 
 @dataclass(frozen=True)
 class Turn:
-    """A run of iterations: the time per iteration under each path, and what the run cost."""
+    """One batch: the time per iteration under each path, and the whole batch's times."""
 
     times: dict[str, float]
     elapsed: float
+    # The time spent waiting for a free core.
     queued: float = 0.0
-    # Of every thread, so it may be more than the elapsed time.
+    # The CPU time of all threads, which may be more than the elapsed time.
     cpu: float = 0.0
     core: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Timings:
-    """The mean nanoseconds per call in each turn or round, and how many calls one had."""
+    """The mean nanoseconds per call in each batch or round, and the number of calls in each."""
 
     times: tuple[float, ...]
     iterations: int
@@ -44,14 +45,14 @@ class Timings:
 
 
 class Stopwatch:
-    """Elapsed time, the part of it spent behind other processes for a core, and CPU time."""
+    """Elapsed time, the part of it spent waiting for a free core, and CPU time."""
 
     def __init__(self) -> None:
         self._before = clock.queued(), own_cpu(), clock.now()
 
     def read(self) -> tuple[float, float, float]:
         elapsed, cpu = clock.now() - self._before[2], own_cpu() - self._before[1]
-        # Waiting behind the benchmark's own threads or children is its own cost.
+        # A wait caused by the benchmark's own threads or children is part of its cost.
         return elapsed, max(0, min(clock.queued() - self._before[0], elapsed - cpu)), cpu
 
 
@@ -59,7 +60,7 @@ class Stopwatch:
 def watching(
     recorder: Recorder, instruments: Sequence[Instrument], *, timeline: bool = False
 ) -> Iterator[None]:
-    """Open these instruments and have them, and no others, read every scope."""
+    """Open these instruments, and read every scope with them and no others."""
     before = recorder.instruments, recorder.timeline
     with ExitStack() as stack:
         for instrument in instruments:
@@ -75,7 +76,7 @@ def watching(
 
 
 class RepeatedCall:
-    """A call, repeated on a branch of its own so that the test's results are left alone."""
+    """Repeats a call, recording in a separate tree so that the test's results do not change."""
 
     def __init__(
         self, name: str, call: Call, recorder: Recorder, run_coroutine: RunCoroutine | None
@@ -92,7 +93,7 @@ class RepeatedCall:
 
     def turn(self, iterations: int) -> Turn:
         before = self._node.totals()
-        with self._aside(timing=True), watching(self._recorder, ()):
+        with self._repeating(timing=True), watching(self._recorder, ()):
             stopwatch = Stopwatch()
             if self._call.is_bare:
                 with recording_under(self._node):
@@ -105,7 +106,7 @@ class RepeatedCall:
             if spent > before.get(path, 0):
                 times[path] = (spent - before.get(path, 0)) / iterations
         if iterations != self._iterations:
-            # Calibration has moved on, so the turns so far were warm-up.
+            # Calibration changed the batch size, so the earlier batches were only warm-up.
             self._iterations, self.times = iterations, []
         self.times.append(times[WHOLE])
         return Turn(times, *cost)
@@ -119,14 +120,14 @@ class RepeatedCall:
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
     ) -> Profile:
-        """A pass for whatever would disturb the gated time."""
+        """A separate run for instruments and details, which would distort the gated time."""
         root = Node("", "scope", self._recorder)
         # An instrument's readings may be gated too, so adapters must not disturb them.
-        aside = self._aside(timing=bool(instruments))
-        with aside, watching(self._recorder, instruments, timeline=timeline):
+        repeating = self._repeating(timing=bool(instruments))
+        with repeating, watching(self._recorder, instruments, timeline=timeline):
             node = root.child(self._name, "call")
             if instruments and self._call.is_bare:
-                # One reading over all the calls, or a short call would be lost in its cost.
+                # One reading covers all the calls, since a reading may cost more than a call.
                 with opened(node):
                     self._time(iterations, None)
             else:
@@ -134,8 +135,8 @@ class RepeatedCall:
             return root.profile(despite_resets=True)
 
     def under(self, iterations: int, around: Callable[[], Any]) -> float:
-        """The time of the calls, with a context manager held over them but not their set-up."""
-        with self._aside(timing=True), recording_under(self._node):
+        """The time of the calls, run inside ``around()``. Their setup is outside it."""
+        with self._repeating(timing=True), recording_under(self._node):
             if not self._call.is_bare or self._run_coroutine:
                 return self._time(iterations, around)
             with around():
@@ -148,7 +149,7 @@ class RepeatedCall:
 
     @property
     def timings(self) -> Timings:
-        """Of the turns since calibration ended."""
+        """The times of the batches since calibration ended."""
         return Timings(tuple(self.times), self._iterations)
 
     def _time(self, iterations: int, around: Callable[[], Any] | None) -> int:
@@ -157,7 +158,7 @@ class RepeatedCall:
         return self._call.time(iterations, around)
 
     @contextmanager
-    def _aside(self, *, timing: bool) -> Iterator[None]:
+    def _repeating(self, *, timing: bool) -> Iterator[None]:
         recorder = self._recorder
         before = recorder.timing, recorder.repeating, recorder.nodes
         recorder.timing, recorder.repeating = timing, True

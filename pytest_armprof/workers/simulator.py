@@ -1,4 +1,4 @@
-"""Counting instructions under Valgrind, for machines that have no counters of their own."""
+"""Counting instructions under Valgrind, for machines with no hardware counters."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from pytest_armprof.errors import ArmprofError, UnavailableError
 from pytest_armprof.profiling.instruments import Instrument
 
 _FOLDER = "ARMPROF_CALLGRIND"
-# An allocator takes up to 7% more steps or fewer, by the holes that imports left in its heap.
+# The allocator is not counted: heap fragmentation from imports changes its count by up to 7%.
 _ALLOCATOR = re.compile(rb"(?:__libc_)?(?:malloc|calloc|realloc|c?free)(?:'\d+)?\n")
 _ALLOCATING = re.compile(rb"\ncfn=%bcalls=.*\n\S+ (\d+)" % _ALLOCATOR.pattern)
 
 
 class SimulatedInstructions(Instrument):
-    """Callgrind writes out its count on entry to one libc function, and clears it at another."""
+    """Callgrind is told to write its count to a file on getpriority, and to zero it on getsid."""
 
     name = "simulated_instructions"
     unit = "instructions"
@@ -53,7 +53,7 @@ def _take_dumps() -> int:
 
 
 def instructions_in(dump: bytes) -> int:
-    """Its total, less the calls into the allocator."""
+    """The total in one Callgrind output file, minus the calls into the allocator."""
     count = int(dump.rpartition(b"\ntotals: ")[2])
     for call in _ALLOCATING.finditer(dump):
         if not _ALLOCATOR.match(dump, dump.rfind(b"\nfn=", 0, call.start()) + len(b"\nfn=")):
@@ -62,7 +62,7 @@ def instructions_in(dump: bytes) -> int:
 
 
 def under_simulator(command: list[str], home: Path) -> tuple[list[str], dict[str, str]]:
-    """The command that runs a worker so, and what it needs in its environment."""
+    """The command that runs a worker under Callgrind, and the variables that it needs."""
     (folder := home / "callgrind").mkdir()
     options = "--tool=callgrind -q --instr-atstart=no --dump-line=no --vgdb=yes".split()
     options += ["--dump-before=getpriority", "--zero-before=getsid", "--compress-strings=no"]
@@ -74,7 +74,7 @@ def under_simulator(command: list[str], home: Path) -> tuple[list[str], dict[str
 
 @contextmanager
 def counting() -> Iterator[None]:
-    """Collection and fixtures run outside this, at ten times the speed."""
+    """Turn counting on. Outside this block, collection and fixtures run ten times as fast."""
     gc.collect()
     _switch("on")
     try:
@@ -94,7 +94,7 @@ def _switch(state: str) -> None:
         state,
     ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as vgdb:
-        # Without ptrace, which containers forbid, Valgrind hears only while it is running code.
+        # Without ptrace, which containers forbid, Valgrind answers only while it runs code.
         while vgdb.poll() is None:
             sum(range(1000))
     if vgdb.returncode:
