@@ -1,6 +1,5 @@
 """asv's rules for running a benchmark and reading its configuration, with no gate."""
 
-import itertools
 import textwrap
 from types import ModuleType
 
@@ -135,12 +134,9 @@ def test_a_broken_timeraw_gets_a_message(run, source, message):
         run(module_of(source), "timeraw_it")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(
-    ("encoding", "setting"),
-    itertools.product(
-        ["utf-8", "utf-8-sig", "utf-16"],
-        ['"benchmark_dir": "mesur\u00e9s"', "benchmark_dir: 'mesur\u00e9s',"],
-    ),
+    "setting", ['"benchmark_dir": "mesur\u00e9s"', "benchmark_dir: 'mesur\u00e9s',"]
 )
 def test_the_configuration_is_read_however_it_was_saved(tmp_path, encoding, setting):
     text = f'{{"repo": "http://x", /* "benchmark_dir": "no" */ // it\'s\r\n{setting}}}'
