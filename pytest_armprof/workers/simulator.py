@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,7 +69,10 @@ def under_simulator(command: list[str], home: Path) -> tuple[list[str], dict[str
     options += ["--dump-before=getpriority", "--zero-before=getsid", "--compress-strings=no"]
     escaped = str(folder).replace("%", "%%")
     options += [f"--callgrind-out-file={escaped}/%p", f"--vgdb-prefix={folder}/vgdb"]
-    environment = {_FOLDER: str(folder), "VALGRIND_OPTS": "", "PYTHONMALLOC": "malloc"}
+    environment = {_FOLDER: str(folder), "VALGRIND_OPTS": ""}
+    # Free-threaded Python works only with mimalloc, and will not start if told to use malloc.
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        environment["PYTHONMALLOC"] = "malloc"
     return ["valgrind", *options, *command], environment
 
 
