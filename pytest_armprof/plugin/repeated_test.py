@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -50,7 +51,7 @@ class RepeatedTest:
             root = self._run(lambda recorder: self._recording(recorder, timing=True))
             if self._whole:
                 root = root.children["test"]
-            times.update(root.totals() | {WHOLE: root.total if self._whole else self._body_time})
+            times.update(root.totals() | {WHOLE: self._body_time})
         cost = stopwatch.read()
         return Turn({path: t / iterations for path, t in times.items() if t}, *cost)
 
@@ -80,44 +81,62 @@ class RepeatedTest:
             total += self._body_time
         return total
 
+    @contextmanager
     def _recording(
         self, recorder: Recorder, *, timing: bool, around: Callable[[], Any] = nullcontext
-    ) -> AbstractContextManager[None]:
+    ) -> Iterator[None]:
         @contextmanager
-        def timed() -> Iterator[None]:
-            recorder.timing, started = timing, clock.now()
+        def recording() -> Iterator[None]:
+            recorder.timing = timing
             scope = opened(recorder.root.child("test", "call")) if self._whole else nullcontext()
             try:
                 with scope, around():
                     yield
             finally:
-                recorder.timing, self._body_time = False, clock.now() - started
+                recorder.timing = False
 
-        return _around_function(self._item, timed()) if self._whole else timed()
+        # pytest's hooks take tens of microseconds, which would hide a slowdown in a short test.
+        item = self._item
+        if self._whole and isinstance(item, pytest.Function) and _can_wrap_function(item):
+            function, item.obj = item.obj, self._timed(item.obj, recording)
+            try:
+                yield
+            finally:
+                item.obj = function
+            return
+        with recording():
+            started = clock.now()
+            try:
+                yield
+            finally:
+                self._body_time = clock.now() - started
+
+    def _timed(self, function: Callable[..., Any], recording: Callable[[], Any]) -> object:
+        def called(**fixtures: object) -> object:
+            with recording():
+                started = clock.now()
+                result = function(**fixtures)
+                self._body_time = clock.now() - started
+            return result
+
+        async def awaited(**fixtures: object) -> object:
+            with recording():
+                started = clock.now()
+                result = await function(**fixtures)
+                self._body_time = clock.now() - started
+            return result
+
+        return functools.wraps(function)(
+            awaited if inspect.iscoroutinefunction(function) else called
+        )
 
 
-@contextmanager
-def _around_function(item: pytest.Item, context: AbstractContextManager[None]) -> Iterator[None]:
-    """Run only the test function in ``context``, where possible, and not pytest's hooks too.
-
-    The hooks take tens of microseconds, which would hide a slowdown in a short test.
-    """
-    if type(item) is not pytest.Function or inspect.iscoroutinefunction(item.obj):
-        with context:
-            yield
-        return
-    function = item.obj
-
-    @functools.wraps(function)
-    def in_context(**fixtures: object) -> object:
-        with context:
-            return function(**fixtures)
-
-    item.obj = in_context
-    try:
-        yield
-    finally:
-        item.obj = function
+def _can_wrap_function(item: pytest.Function) -> bool:
+    """Whether running the test calls ``item.obj``. Other kinds of item may not."""
+    unittest = sys.modules.get("unittest")
+    if unittest and isinstance(item.instance, unittest.TestCase):
+        return False
+    return type(item) is pytest.Function or inspect.iscoroutinefunction(item.obj)
 
 
 def times_its_body(item: pytest.Item) -> bool:

@@ -52,6 +52,22 @@ STOPPED_CLOCKS = """
         with profiler.scope("stage"):
             time.sleep(0.006)
 """
+SLOW_HOOK = """
+    import time
+
+    def pytest_pyfunc_call():
+        time.sleep(0.006)
+"""
+MARKED = """
+    import pytest
+
+    @pytest.mark.armprof
+    def test_marked(): pass
+
+    @pytest.mark.asyncio
+    @pytest.mark.benchmark
+    async def test_marked_coroutine(): pass
+"""
 CALLS = """
     import time
 
@@ -95,13 +111,16 @@ def debugger():
 
 
 @needs("pytest_asyncio", "anyio", "freezegun", "time_machine")
-def test_coroutines_stopped_clocks_used_up_input_and_a_debugger_are_timed_rightly(project):
+def test_coroutines_stopped_clocks_used_up_input_hooks_and_a_debugger_leave_times_right(project):
     project.write("conftest.py", debugger())
     project.write("test_coroutines.py", COROUTINES)
     project.write("test_clocks.py", STOPPED_CLOCKS)
     project.write("test_calls.py", CALLS)
+    project.write("hooked/__init__.py", "")
+    project.write("hooked/conftest.py", SLOW_HOOK)
+    project.write("hooked/test_marked.py", MARKED)
     run = project.gate("-p", "asyncio", "-p", "anyio")
-    run.expect(1, "1 failed, 10 passed", "returned a generator")
+    run.expect(1, "1 failed, 12 passed", "returned a generator")
     awaited = "test_plain", "test_asyncio", "test_anyio", "test_scope"
     for name in (*awaited, "test_freezegun", "test_time_machine"):
         [time] = (b["new"] for id_, b in run.benchmarks.items() if id_.startswith(name))
@@ -109,7 +128,8 @@ def test_coroutines_stopped_clocks_used_up_input_and_a_debugger_are_timed_rightl
     assert "test_calls.py::test_stale: Caveat: The first call took" in run.output
     assert not any(run.benchmarks["test_fresh"]["caveats"])
     assert run.benchmarks.keys() >= {"test_two::short", "test_two::long"}
-    assert run.benchmarks["test_debugged"]["new"] < 1e6
+    for name in ("test_debugged", "test_marked", "test_marked_coroutine"):
+        assert run.benchmarks[name]["new"] < 1e6, name
 
 
 @needs("pytest_cov", "pytest_django")
