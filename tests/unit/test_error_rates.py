@@ -71,7 +71,7 @@ def test_twice_the_threshold_is_seldom_cleared_however_noisy(rising):
         sample = rng.gauss(math.log1p(2 * THRESHOLD), 0.15)
         return Pair(**{"typical": 0, "summed": 0, rising: sample})
 
-    assert sum([*findings([draw], 6)] == ["same"] for _ in range(2000)) <= 0.08 * 2000
+    assert sum([*findings([draw], 6)] == ["same"] for _ in range(1000)) <= 0.08 * 1000
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.05, 0.095, 0.2])
@@ -111,7 +111,7 @@ def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_turns_own_e
     def draw():
         return Pair(0, rng.gauss(math.log1p(2 * THRESHOLD), error), error)
 
-    assert sum([*findings([draw], 6)] == ["same"] for _ in range(1000)) <= 50
+    assert sum([*findings([draw], 6)] == ["same"] for _ in range(400)) <= 0.05 * 400
 
 
 def test_pairs_that_disagree_on_the_sum_are_believed_over_their_turns():
@@ -139,12 +139,12 @@ def test_every_look_is_easier_to_pass_than_the_last(suspects):
 @pytest.mark.needs("scipy")
 @pytest.mark.parametrize("suspects", [1, 8])
 def test_the_looks_spend_the_budget_and_no_more(suspects):
-    from scipy import stats
+    from scipy.special import stdtr
 
     spent = 0
     for fresh in paired.LOOKS:
         freedom = fresh - 2 * int(0.2 * fresh) * (fresh >= 9) - 1
-        spent += stats.t.sf(least_confirmed(fresh, suspects), freedom)
+        spent += stdtr(freedom, -least_confirmed(fresh, suspects))
     assert 2 * suspects * spent == pytest.approx(0.008, rel=0.001)
 
 

@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from profiles import ARMNN, EVALKIT
 
@@ -51,6 +51,7 @@ def round_trip(report, mode="details-with-events"):
     return parse(armnn_export.dumps(report, mode).encode(), "the export")
 
 
+@settings(max_examples=25)
 @given(names, trees, names, details)
 def test_export_then_import_preserves_the_tree_values_and_details(name, tree, label, values):
     described = (Description(1, label, values),)

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+from functools import cache
 from pathlib import Path
 
 import pytest_armprof
@@ -10,12 +11,15 @@ LAYERS += "baselines formats gate processes scheduling profiling".split()
 LAYERS += "workloads estimates escaping names units model errors".split()
 
 
+@cache
 def imports_of(path):
+    found = []
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+            found += (f"{node.module}.{alias.name}".split(".") for alias in node.names)
         elif isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            found += (alias.name.split(".") for alias in node.names)
+    return found
 
 
 def test_imports_point_down_the_layers():

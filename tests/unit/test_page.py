@@ -86,7 +86,14 @@ def names(page):
     return page.locator("details:visible .name").all_text_contents()
 
 
-def test_the_failure_comes_first_open_and_with_its_markup_as_text(page):
+def test_the_page_of_a_thousand_benchmarks(page):
+    """These share one page, because starting the browser and loading it is most of the time."""
+    check_the_failure_comes_first_open_and_with_its_markup_as_text(page)
+    check_it_follows_the_colour_scheme_and_fits_a_phone(page)
+    check_search_sort_and_opening_work_from_the_keyboard(page)
+
+
+def check_the_failure_comes_first_open_and_with_its_markup_as_text(page):
     assert page.inner_text("h1") == "Performance: 1 regressed, 999 ok"
     assert names(page)[0] == MARKUP
     assert page.locator("img").count() == 0
@@ -99,7 +106,7 @@ def test_the_failure_comes_first_open_and_with_its_markup_as_text(page):
     assert "Creep: +8%" in page.inner_text(".course")
 
 
-def test_search_sort_and_opening_work_from_the_keyboard(page):
+def check_search_sort_and_opening_work_from_the_keyboard(page):
     page.keyboard.press("/")
     page.keyboard.type("test_99")
     assert names(page) == [f"test_99{n}" for n in range(9)]
@@ -111,7 +118,7 @@ def test_search_sort_and_opening_work_from_the_keyboard(page):
     assert page.locator("details[open]:visible .name").all_text_contents() == ["test_997"]
 
 
-def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
+def check_it_follows_the_colour_scheme_and_fits_a_phone(page):
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
 

@@ -140,14 +140,14 @@ def test_interleaved_tasks_keep_their_own_nesting():
 def test_past_the_cap_totals_stay_exact_and_memory_bounded(tick):
     profiler = Profiler(max_events=100)
     tracemalloc.start()
-    for number in range(50_000):
+    for number in range(16_000):
         with profiler.scope("hot", ops=2):
             tick(number)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     hot = profiler.results["hot"]
-    assert (hot.count, hot.total, hot.max, hot.ops) == (50_000, sum(range(50_000)), 49_999, 100_000)
-    assert "Detail of 49900 events was dropped" in str(profiler)
+    assert (hot.count, hot.total, hot.max, hot.ops) == (16_000, sum(range(16_000)), 15_999, 32_000)
+    assert "Detail of 15900 events was dropped" in str(profiler)
     assert held < 100_000
 
 

@@ -220,13 +220,15 @@ def test_a_bad_recording_gets_a_clear_error(tmp_path, capsys, content, reason):
 
 
 def test_memory_does_not_grow_with_the_recording(tmp_path):
-    (tmp_path / "long.wav").write_bytes(wav(np.zeros(16000 * 120)))
-    pipeline = Pipeline()
-    tracemalloc.start()
-    pipeline(tmp_path / "long.wav")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 3_000_000
+    pipeline, peaks = Pipeline(), []
+    for seconds in (5, 25):
+        (tmp_path / "silence.wav").write_bytes(wav(np.zeros(16000 * seconds)))
+        tracemalloc.start()
+        pipeline(tmp_path / "silence.wav")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    # The extra 20 seconds are 640 kB in the file.
+    assert peaks[1] < min(peaks[0] + 100_000, 3_000_000)
 
 
 def test_the_command_prints_what_it_heard(capsys):
