@@ -54,9 +54,10 @@ class Table:
     def time_allocating(self, cached):
         lib.blank(20_000)
 
-    def time_allocating_gc_on(self, cached):
-        gc.enable()
+    def time_allocating_gc_off(self, cached):
+        gc.disable()
         lib.blank(20_000)
+        gc.enable()
 
 def timeraw_env(cached):
     return "lib.total(int(os.environ['COUNT']))", "import lib, os"

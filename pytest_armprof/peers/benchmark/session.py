@@ -131,7 +131,7 @@ class Session:
 
 def _can_be_looped(item: pytest.Function) -> bool:
     parameters = inspect.signature(item.function).parameters
-    if "profiler" in parameters or "request" in parameters:
+    if any(name in parameters for name in ("profiler", "request", *_MARKERS)):
         return False
     if inspect.iscoroutinefunction(inspect.unwrap(item.function)):
         return False
