@@ -7,32 +7,32 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.checkouts.finder import Finder, OldCode
-from pytest_armprof.checkouts.project import Project
-from pytest_armprof.checkouts.questions import Question, Reader
-from pytest_armprof.checkouts.trees import NoPairingError, Side
-from pytest_armprof.checkouts.worlds import World, Worlds
+from pytest_armprof.sides.finder import Finder, OldCode
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.questions import Question, Reader
+from pytest_armprof.sides.trees import NoPairingError, Side
+from pytest_armprof.sides.worlds import World, Worlds
 from pytest_armprof.engine.orphans import find_orphans, is_gone
 from pytest_armprof.engine.plan import Matchup, Pairing, Plan
 from pytest_armprof.engine.settings import Settings
 from pytest_armprof.gate import matching
-from pytest_armprof.gate.checks import NotCompared
+from pytest_armprof.gate.checks import Problem
 from pytest_armprof.gate.paired import Noise
 from pytest_armprof.model import Baseline, Machine, TestName
-from pytest_armprof.workers.messages import Collection, PerfTest
-from pytest_armprof.workers.protocol import Spawner, WorkerError, collect
+from pytest_armprof.worker.messages import Collection, CollectedTest
+from pytest_armprof.worker.protocol import Spawner, WorkerError, collect
 
 _UPDATE_PROCESSES = 5
 _NOISE_PROCESSES = 8
 
-ADDED = NotCompared("the old code has no such benchmark", "", "nothing")
-_SWITCHED_OFF = NotCompared("pairing is switched off", "leave out --armprof-no-pairing", "waived")
-_IN_PROCESS = NotCompared(
+ADDED = Problem("the old code has no such benchmark", "", "nothing")
+_SWITCHED_OFF = Problem("pairing is switched off", "leave out --armprof-no-pairing", "waived")
+_IN_PROCESS = Problem(
     "an in_process test cannot be paired",
     "it is held only to its baseline, which pytest --armprof-update records",
     "waived",
 )
-EDITED = NotCompared(
+EDITED = Problem(
     "the benchmark was edited since its baseline, so the stored times say nothing about it",
     "let it be paired with the baseline's code, or if the edit is intended, update the baseline",
 )
@@ -42,7 +42,7 @@ EDITED = NotCompared(
 class _OldTests:
     """The tests of the old code's edited files, beside those of the working tree."""
 
-    of: dict[str, PerfTest]
+    of: dict[str, CollectedTest]
     gone: tuple[str, ...]
     collection: Collection
 
@@ -68,16 +68,16 @@ class Planner:
         self._old_tests = cache(self._list_old_tests)
         self.orphans = find_orphans(store.baselines, collection, machine, project.rootdir)
 
-    def plan(self, test: PerfTest) -> Plan:
+    def plan(self, test: CollectedTest) -> Plan:
         return self._with_side(self._checks(test))
 
-    def plan_for_board(self, test: PerfTest) -> Plan:
+    def plan_for_board(self, test: CollectedTest) -> Plan:
         """A board's baseline names no code, so only named code is run beside it."""
         plan = Plan(test, self._settings, self.question(test), self.path(test.file))
         pairing = self._pairing(plan, self._against) if self._against else Pairing()
         return self._with_side(replace(plan, pairing=pairing))
 
-    def plan_within(self, world: World, test: PerfTest) -> Plan:
+    def plan_within(self, world: World, test: CollectedTest) -> Plan:
         """Both sides already have the working tree's test code."""
         question, old = self.question(test), OldCode(world.difference.old)
         pairing = Pairing((Matchup("new", world, test, test),), old=old, world=world, named=True)
@@ -92,12 +92,12 @@ class Planner:
         except NoPairingError as error:
             return replace(plan, unbuilt=error.refusal)
 
-    def _checks(self, test: PerfTest) -> Plan:
+    def _checks(self, test: CollectedTest) -> Plan:
         settings, baseline = self._settings, self._baselines.get(test.id)
         plan = Plan(test, settings, self.question(test), self.path(test.file))
         plan = replace(plan, baseline=baseline)
         if baseline and baseline.machine.name != self._machine.name:
-            elsewhere = NotCompared(
+            elsewhere = Problem(
                 f"the stored times are from another class of machine, {baseline.machine.name}",
                 "let it be paired with the baseline's code, or update the baseline on this class",
             )
@@ -150,7 +150,7 @@ class Planner:
         if plan.test.in_process:
             return Pairing(refusal=_IN_PROCESS if named or baseline else None, named=named)
         if plan.test.cannot_pair:
-            refusal = NotCompared(*plan.test.cannot_pair, "fault" if named else "waived")
+            refusal = Problem(*plan.test.cannot_pair, "fault" if named else "waived")
             return Pairing(refusal=refusal if named or baseline else None, named=named)
         if self._against:
             pairing = self._pairing(plan, self._against)
@@ -214,7 +214,7 @@ class Planner:
         resized = bool(lost_numbers and asked.uses_project) or before.inputs != test.inputs
         return Pairing(matchups, edited=edited, resized=resized, notes=notes)
 
-    def _old_test(self, world: World, test: PerfTest) -> PerfTest | None:
+    def _old_test(self, world: World, test: CollectedTest) -> CollectedTest | None:
         old, file, difference = self._old_tests(world), self.path(test.file), world.difference
         if test.id in old.of:
             return old.of[test.id]
@@ -243,10 +243,10 @@ class Planner:
         of = {new.id: by_name[before] for new, before in matched.old_of.items()}
         return _OldTests(of, tuple(name.id for name in matched.gone), old)
 
-    def question(self, test: PerfTest) -> Question:
+    def question(self, test: CollectedTest) -> Question:
         return self._question(self.reader, test)
 
-    def _question(self, reader: Reader, test: PerfTest) -> Question:
+    def _question(self, reader: Reader, test: CollectedTest) -> Question:
         file, source = self.path(test.file), self.path(test.source)
         if file is None or source is None:
             return Question()

@@ -24,7 +24,7 @@ class Bundled:
     @pytest.hookimpl(trylast=True)
     def pytest_armprof_instruments(self) -> Iterable[Instrument]:
         from pytest_armprof.profiling.perf_counters import bundled_instruments
-        from pytest_armprof.workers.simulator import SimulatedInstructions
+        from pytest_armprof.worker.simulator import SimulatedInstructions
 
         return [*bundled_instruments(), SimulatedInstructions()]
 

@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from pytest_armprof.checkouts.provenance import Provenance
-from pytest_armprof.checkouts.trees import Side
+from pytest_armprof.sides.provenance import Provenance
+from pytest_armprof.sides.trees import Side
 from pytest_armprof.engine.records import Reading, Visit
 from pytest_armprof.engine.trial import Trial
 from pytest_armprof.engine.turns import Turns
@@ -21,16 +21,16 @@ from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.scopes import recording_under
 from pytest_armprof.profiling.subjects import watching
-from pytest_armprof.workers import environment
-from pytest_armprof.workers.messages import Finished, Waiting
-from pytest_armprof.workers.stations import LocalStation, Subject
+from pytest_armprof.worker import environment
+from pytest_armprof.worker.messages import Finished, ReachedCall
+from pytest_armprof.worker.stations import LocalStation, Subject
 
 # Samples from one process are spread out in time, since they cannot be spread over processes.
 _PAUSE_SECONDS = 0.1
 
 
 def measure_here(
-    item: pytest.Item, trial: Trial, provenance: Provenance, waiting: Waiting, subject: Subject
+    item: pytest.Item, trial: Trial, provenance: Provenance, waiting: ReachedCall, subject: Subject
 ) -> None:
     if tracer := environment.tracer():
         raise ArmprofError(

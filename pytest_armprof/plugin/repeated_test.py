@@ -19,8 +19,8 @@ from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened
-from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Turn, watching
-from pytest_armprof.workers.messages import Waiting
+from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Batch, watching
+from pytest_armprof.worker.messages import ReachedCall
 
 # Takes the test's recorder, and returns a context manager to run the test's body in.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
@@ -38,13 +38,13 @@ class RepeatedTest:
         self._whole = whole
         self._body_time = 0
 
-    def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> Waiting:
+    def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
         call, scopes = Signature(WHOLE_TEST, "test"), tuple(profiler._recorder.root.children)
-        return Waiting(
+        return ReachedCall(
             call, name, first_run, has_parts=True, unavailable=profiler._unavailable, scopes=scopes
         )
 
-    def turn(self, iterations: int) -> Turn:
+    def batch(self, iterations: int) -> Batch:
         times: Counter[str] = Counter()
         stopwatch = Stopwatch()
         for _ in range(iterations):
@@ -53,10 +53,10 @@ class RepeatedTest:
                 root = root.children["test"]
             times.update(root.totals() | {WHOLE: self._body_time})
         cost = stopwatch.read()
-        return Turn({path: t / iterations for path, t in times.items() if t}, *cost)
+        return Batch({path: t / iterations for path, t in times.items() if t}, *cost)
 
-    def singles(self, calls: int) -> list[Turn]:
-        return [self.turn(1) for _ in range(calls)]
+    def singles(self, calls: int) -> list[Batch]:
+        return [self.batch(1) for _ in range(calls)]
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_armprof.checkouts import snapshots
+from pytest_armprof.sides import snapshots
 from pytest_armprof.engine.outcomes import Outcome, timestamp
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import one_line, printable

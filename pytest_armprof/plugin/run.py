@@ -14,10 +14,10 @@ import pytest
 
 from pytest_armprof.baselines.fingerprint import this_machine
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.checkouts.lending import Lending
-from pytest_armprof.checkouts.project import Project
-from pytest_armprof.checkouts.provenance import Provenance
-from pytest_armprof.checkouts.stillness import Stillness
+from pytest_armprof.sides.lending import Lending
+from pytest_armprof.sides.project import Project
+from pytest_armprof.sides.provenance import Provenance
+from pytest_armprof.sides.stillness import Stillness
 from pytest_armprof.engine.boards import Printed
 from pytest_armprof.engine.orphans import find_orphans
 from pytest_armprof.engine.outcomes import Outcome
@@ -32,11 +32,11 @@ from pytest_armprof.plugin.progress import Progress
 from pytest_armprof.processes.commands import Tool
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.units import plural
-from pytest_armprof.workers.forks import ForkSpawner
-from pytest_armprof.workers.fresh import FreshSpawner
-from pytest_armprof.workers.launch import Invocation
-from pytest_armprof.workers.messages import Collection, PerfTest
-from pytest_armprof.workers.protocol import Spawner, WorkerError
+from pytest_armprof.worker.forks import ForkSpawner
+from pytest_armprof.worker.fresh import FreshSpawner
+from pytest_armprof.worker.launch import Invocation
+from pytest_armprof.worker.messages import Collection, CollectedTest
+from pytest_armprof.worker.protocol import Spawner, WorkerError
 
 
 class Run:
@@ -83,14 +83,14 @@ class Run:
         return find_orphans(self.store.baselines, self.collection, self.machine, root)
 
     @cached_property
-    def tests(self) -> dict[str, PerfTest]:
+    def tests(self) -> dict[str, CollectedTest]:
         return {test.id: test for test in self.collection.tests}
 
-    def trial(self, test: PerfTest) -> Trial:
+    def trial(self, test: CollectedTest) -> Trial:
         self.engine.collection = self.collection
         return self.engine.trial(test)
 
-    def run_on_board(self, test: PerfTest, tool: Tool) -> Printed:
+    def run_on_board(self, test: CollectedTest, tool: Tool) -> Printed:
         self.engine.collection = self.collection
         with system_errors():
             return self.engine.run_on_board(test, tool)
@@ -103,7 +103,7 @@ class Run:
         except WorkerError as error:
             raise ArmprofError(f"could not collect the performance tests: {error}") from None
 
-    def measure(self, selected: tuple[PerfTest, ...], other_suspects: int = 0) -> None:
+    def measure(self, selected: tuple[CollectedTest, ...], other_suspects: int = 0) -> None:
         self._check_instruments()
         self.engine.collection = self.collection
         tests = [self._with_objection(t) for t in selected if not t.in_process and not t.skipped]
@@ -117,7 +117,7 @@ class Run:
         with system_errors():
             return self.engine.left_over()
 
-    def _with_objection(self, test: PerfTest) -> PerfTest:
+    def _with_objection(self, test: CollectedTest) -> CollectedTest:
         if test.file is None:
             return test
         path = self._config.rootpath / test.file

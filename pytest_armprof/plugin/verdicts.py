@@ -25,8 +25,8 @@ from pytest_armprof.processes.commands import Tool
 from pytest_armprof.profiling.details import plain
 from pytest_armprof.profiling.subjects import Timings
 from pytest_armprof.reports.failure import explain
-from pytest_armprof.workers.messages import Waiting
-from pytest_armprof.workers.stations import Subject
+from pytest_armprof.worker.messages import ReachedCall
+from pytest_armprof.worker.stations import Subject
 
 _OUTCOME = pytest.StashKey[Outcome]()
 _NOT_RUN = pytest.StashKey[bool]()
@@ -40,7 +40,7 @@ class Verdicts:
         # A rerun reuses the first verdict, so that it cannot erase a regression.
         self._board_outcomes: dict[str, Outcome] = {}
 
-    def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> Timings | None:
+    def measure(self, item: pytest.Item, waiting: ReachedCall, subject: Subject) -> Timings | None:
         if trial := self._trial_in_process(item):
             in_process.measure_here(item, trial, self._run.engine.provenance, waiting, subject)
             return None

@@ -20,14 +20,14 @@ from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_
 from pytest_armprof.plugin.selection import Census, identity, last_line
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
-from pytest_armprof.workers import environment
-from pytest_armprof.workers.channel import Channel
-from pytest_armprof.workers.layout import LayoutShuffler
-from pytest_armprof.workers.messages import Finished, Job, Waiting
-from pytest_armprof.workers.preloads import ImportSpy
-from pytest_armprof.workers.seeding import Seeder
-from pytest_armprof.workers.simulator import counting
-from pytest_armprof.workers.stations import LocalStation, Subject
+from pytest_armprof.worker import environment
+from pytest_armprof.worker.channel import Channel
+from pytest_armprof.worker.layout import LayoutShuffler
+from pytest_armprof.worker.messages import Finished, Job, ReachedCall
+from pytest_armprof.worker.preloads import ImportSpy
+from pytest_armprof.worker.seeding import Seeder
+from pytest_armprof.worker.simulator import counting
+from pytest_armprof.worker.stations import LocalStation, Subject
 
 # The user's options that would write the user's files, stop for input or start other workers.
 _SWITCHED_OFF: dict[str, object] = {
@@ -127,7 +127,7 @@ class WorkerPlugin:
                     self._channel.send("finished", finished)
         return True
 
-    def measure(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> None:
+    def measure(self, item: pytest.Item, waiting: ReachedCall, subject: Subject) -> None:
         # After a failure this is a rerun, which would be announced as the same call again.
         if self._ending is None:
             self._serve(item, waiting, subject)
@@ -222,7 +222,7 @@ class WorkerPlugin:
             previous.ihook.pytest_runtest_protocol(item=previous, nextitem=item)
             self._releasing = False
 
-    def _serve(self, item: pytest.Item, waiting: Waiting, subject: Subject) -> None:
+    def _serve(self, item: pytest.Item, waiting: ReachedCall, subject: Subject) -> None:
         station = LocalStation(subject, partial(instrument_named, item.config))
         requests: dict[str, Any] = {
             "settle": station.settle,

@@ -70,7 +70,7 @@ class Contest:
             subjects, times = self._subjects(), [0.0] * len(calibrations)
             for _ in range(rounds):
                 for index in rng.sample(order, len(order)):
-                    turn = subjects[index].turn(calibrations[index][0])
+                    turn = subjects[index].batch(calibrations[index][0])
                     running = max(1 - turn.queued / max(turn.elapsed, 1), 0.05)
                     times[index] += turn.times[WHOLE] * running / rounds
             yield times
@@ -84,7 +84,7 @@ class Contest:
 
 
 def _calibrated(subject: RepeatedCall) -> tuple[int, float]:
-    return calibrate(lambda count: subject.turn(count).elapsed, _BATCH_TIME)
+    return calibrate(lambda count: subject.batch(count).elapsed, _BATCH_TIME)
 
 
 def _range(found: Estimate, allowance: float) -> tuple[float, float, float]:

@@ -13,7 +13,7 @@ from pytest_armprof.profiling.clock import now
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.scopes import opened, recording_under
-from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Timings, Turn, watching
+from pytest_armprof.profiling.subjects import WHOLE, Stopwatch, Timings, Batch, watching
 
 
 class CountedCall:
@@ -32,7 +32,7 @@ class CountedCall:
     def timings(self) -> Timings:
         return Timings(tuple(self._times), self._rounds.iterations)
 
-    def turn(self, iterations: int) -> Turn:
+    def batch(self, iterations: int) -> Batch:
         before, calls = self._node.totals(), iterations * self._rounds.iterations
         self._recorder.timing = True
         try:
@@ -43,12 +43,12 @@ class CountedCall:
             self._recorder.timing = False
         parts = {path: spent - before.get(path, 0) for path, spent in self._node.totals().items()}
         times = {WHOLE: max(total, 1)} | {path: spent for path, spent in parts.items() if spent}
-        return Turn({path: spent / calls for path, spent in times.items()}, *cost)
+        return Batch({path: spent / calls for path, spent in times.items()}, *cost)
 
-    def singles(self, calls: int) -> list[Turn]:
+    def singles(self, calls: int) -> list[Batch]:
         if self._rounds.iterations > 1:
             return []  # A round of several calls gives only their mean time.
-        return [self.turn(1) for _ in range(min(calls, self.left))]
+        return [self.batch(1) for _ in range(min(calls, self.left))]
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

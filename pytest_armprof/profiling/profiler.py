@@ -396,11 +396,11 @@ class Profiler:
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
         subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-        iterations, _ = calibrate(lambda count: subject.turn(count).elapsed, _BATCH_TIME)
+        iterations, _ = calibrate(lambda count: subject.batch(count).elapsed, _BATCH_TIME)
         subject.times.clear()
         deadline = clock.now() + _MEASURING_TIME
         while len(subject.times) < _FEWEST_BATCHES or clock.now() < deadline:
-            subject.turn(iterations)
+            subject.batch(iterations)
         self._timings[node.name] = subject.timings
 
 

@@ -19,7 +19,7 @@ WHOLE = ""
 
 
 @dataclass(frozen=True)
-class Turn:
+class Batch:
     """One batch: the time per iteration under each path, and the whole batch's times."""
 
     times: dict[str, float]
@@ -91,7 +91,7 @@ class RepeatedCall:
         self.times: list[float] = []
         self._iterations = 0
 
-    def turn(self, iterations: int) -> Turn:
+    def batch(self, iterations: int) -> Batch:
         before = self._node.totals()
         with self._repeating(timing=True), watching(self._recorder, ()):
             stopwatch = Stopwatch()
@@ -109,11 +109,11 @@ class RepeatedCall:
             # Calibration changed the batch size, so the earlier batches were only warm-up.
             self._iterations, self.times = iterations, []
         self.times.append(times[WHOLE])
-        return Turn(times, *cost)
+        return Batch(times, *cost)
 
-    def singles(self, calls: int) -> list[Turn]:
+    def singles(self, calls: int) -> list[Batch]:
         kept = self._iterations, self.times[:]
-        turns = [self.turn(1) for _ in range(calls)]
+        turns = [self.batch(1) for _ in range(calls)]
         self._iterations, self.times = kept
         return turns
 

@@ -18,7 +18,7 @@ _dumps, _loads = json.JSONEncoder().encode, json.JSONDecoder().decode
 
 
 @dataclass(frozen=True)
-class PerfTest:
+class CollectedTest:
     """A performance test, and what its marker asks for."""
 
     id: str
@@ -52,7 +52,7 @@ class PerfTest:
 class Collection:
     """The selected performance tests, and enough about the rest to tell which are gone."""
 
-    tests: tuple[PerfTest, ...] = ()
+    tests: tuple[CollectedTest, ...] = ()
     known: frozenset[str] = frozenset()
     whole_files: frozenset[str] = frozenset()
     # Why a file or folder could not be collected, or skipped itself.
@@ -103,7 +103,7 @@ class Birth:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class ReachedCall:
     """The test has reached something to measure, and is taking requests."""
 
     call: Signature
