@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from pytest_armprof import Instrument, SchedulerInterceptor
     from pytest_armprof.formats.detection import Reader
 
@@ -29,4 +31,12 @@ def pytest_armprof_readers(config: pytest.Config | None) -> Iterable[Reader] | N
 
 @pytest.hookspec(firstresult=True)
 def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
-    """Return what ``scheduler_interceptor.wrap(target)`` should, or None if it is not yours."""
+    """Return the result of ``scheduler_interceptor.wrap(target)``, or None for other targets."""
+
+
+@pytest.hookspec(firstresult=True)
+def pytest_armprof_cannot_pair(path: Path) -> tuple[str, str] | None:
+    """Return a reason and a remedy if this file measures code that the two sides would share.
+
+    It is called for each selected benchmark's file, in the main process only.
+    """

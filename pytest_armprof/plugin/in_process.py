@@ -79,7 +79,7 @@ class InProcessTest:
 
         if has_parts or times_its_body(item):
             first = sum(node.total for node in original.children.values())
-            test = RepeatedTest(run, whole=not has_parts)
+            test = RepeatedTest(item, run, whole=not has_parts)
             try:
                 self.measure_call(test.waiting(item.name, first, profiler), test)
             finally:

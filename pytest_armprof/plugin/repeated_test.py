@@ -1,8 +1,10 @@
-"""A test with no measured call, as something that can be measured in turns."""
+"""Measuring a test that has no measured call, by running the whole test repeatedly."""
 
 from __future__ import annotations
 
+import functools
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,33 +22,36 @@ from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.scopes import opened
 from pytest_armprof.profiling.subjects import WHOLE, Batch, Stopwatch, watching
 
-# Gets the test's recorder, and gives a context manager to hold over the test's body.
+# Takes the test's recorder, and returns a context manager to run the test's body in.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
 
 
 class RepeatedTest:
     """``run`` runs the test once and returns the root of what it recorded.
 
-    With ``whole``, the test has no scopes of its own and its body is what is timed.
+    With ``whole``, the test has no scopes of its own, so its whole body is timed.
     """
 
-    def __init__(self, run: Callable[[Around], Node], *, whole: bool) -> None:
+    def __init__(self, item: pytest.Item, run: Callable[[Around], Node], *, whole: bool) -> None:
+        self._item = item
         self._run = run
         self._whole = whole
-        self._body = 0
+        self._body_time = 0
 
     def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
         call, scopes = Signature(WHOLE_TEST, "test"), tuple(profiler._recorder.root.children)
-        return ReachedCall(call, name, first_run, True, profiler._unavailable, scopes=scopes)
+        return ReachedCall(
+            call, name, first_run, has_parts=True, unavailable=profiler._unavailable, scopes=scopes
+        )
 
     def batch(self, iterations: int) -> Batch:
         times: Counter[str] = Counter()
         stopwatch = Stopwatch()
         for _ in range(iterations):
-            root = self._run(lambda recorder: self._holding(recorder, timing=True))
+            root = self._run(lambda recorder: self._recording(recorder, timing=True))
             if self._whole:
                 root = root.children["test"]
-            times.update(root.totals() | {WHOLE: root.total if self._whole else self._body})
+            times.update(root.totals() | {WHOLE: self._body_time})
         cost = stopwatch.read()
         return Batch({path: t / iterations for path, t in times.items() if t}, *cost)
 
@@ -61,7 +66,7 @@ class RepeatedTest:
         @contextmanager
         def around(recorder: Recorder) -> Iterator[None]:
             with watching(recorder, instruments, timeline=timeline):
-                with self._holding(recorder, timing=bool(instruments)):
+                with self._recording(recorder, timing=bool(instruments)):
                     yield
                 recorder.catch_up()
                 spans.extend(recorder.timeline or ())
@@ -70,29 +75,72 @@ class RepeatedTest:
         return Profile(profile.tree, profile.details, tuple(spans))
 
     def under(self, iterations: int, around: Callable[[], Any]) -> float:
-        @contextmanager
-        def both(recorder: Recorder) -> Iterator[None]:
-            with self._holding(recorder, timing=True), around():
-                yield
-
         total = 0
         for _ in range(iterations):
-            self._run(both)
-            total += self._body
+            self._run(lambda recorder: self._recording(recorder, timing=True, around=around))
+            total += self._body_time
         return total
 
     @contextmanager
-    def _holding(self, recorder: Recorder, *, timing: bool) -> Iterator[None]:
-        recorder.timing, started = timing, clock.now()
-        try:
-            with opened(recorder.root.child("test", "call")) if self._whole else nullcontext():
+    def _recording(
+        self, recorder: Recorder, *, timing: bool, around: Callable[[], Any] = nullcontext
+    ) -> Iterator[None]:
+        @contextmanager
+        def recording() -> Iterator[None]:
+            recorder.timing = timing
+            scope = opened(recorder.root.child("test", "call")) if self._whole else nullcontext()
+            try:
+                with scope, around():
+                    yield
+            finally:
+                recorder.timing = False
+
+        # pytest's hooks take tens of microseconds, which would hide a slowdown in a short test.
+        item = self._item
+        if self._whole and isinstance(item, pytest.Function) and _can_wrap_function(item):
+            function, item.obj = item.obj, self._timed(item.obj, recording)
+            try:
                 yield
-        finally:
-            recorder.timing, self._body = False, clock.now() - started
+            finally:
+                item.obj = function
+            return
+        with recording():
+            started = clock.now()
+            try:
+                yield
+            finally:
+                self._body_time = clock.now() - started
+
+    def _timed(self, function: Callable[..., Any], recording: Callable[[], Any]) -> object:
+        def called(**fixtures: object) -> object:
+            with recording():
+                started = clock.now()
+                result = function(**fixtures)
+                self._body_time = clock.now() - started
+            return result
+
+        async def awaited(**fixtures: object) -> object:
+            with recording():
+                started = clock.now()
+                result = await function(**fixtures)
+                self._body_time = clock.now() - started
+            return result
+
+        return functools.wraps(function)(
+            awaited if inspect.iscoroutinefunction(function) else called
+        )
+
+
+def _can_wrap_function(item: pytest.Function) -> bool:
+    """Whether running the test calls ``item.obj``. Other kinds of item may not."""
+    unittest = sys.modules.get("unittest")
+    if unittest and isinstance(item.instance, unittest.TestCase):
+        return False
+    return type(item) is pytest.Function or inspect.iscoroutinefunction(item.obj)
 
 
 def times_its_body(item: pytest.Item) -> bool:
-    """Whether a test that records nothing is marked to be measured as it stands."""
+    """Whether a test is marked as a benchmark and has no fixture to measure with."""
     asked = inspect.signature(getattr(item, "function", times_its_body)).parameters
     marked = any(item.get_closest_marker(name) for name in ("armprof", *BORROWED))
     return marked and asked.keys().isdisjoint(["profiler", "scheduler_interceptor", *BORROWED])

@@ -108,7 +108,8 @@ class Run:
     def measure(self, selected: tuple[CollectedTest, ...], other_suspects: int = 0) -> None:
         self._check_instruments()
         job = self.job
-        if tests := [test for test in selected if not test.in_process and not test.skipped]:
+        in_workers = [test for test in selected if not test.in_process and not test.skipped]
+        if tests := [self._with_cannot_pair(test) for test in in_workers]:
             with self.progress.ticking(), system_errors():
                 self.progress.say(f"measuring {plural(len(tests), 'test')} in worker processes")
                 self.results |= jobs.run(job, tests, self.session.runner, other_suspects)
@@ -150,6 +151,13 @@ class Run:
             if settings.against
             else None
         )
+
+    def _with_cannot_pair(self, test: CollectedTest) -> CollectedTest:
+        """Plugins are asked here and not in a worker, since they may look at the repository."""
+        if test.file is None:
+            return test
+        path = self._config.rootpath / test.file
+        return replace(test, cannot_pair=self._config.hook.pytest_armprof_cannot_pair(path=path))
 
     def _check_instruments(self) -> None:
         for name in (*self.settings.instruments, *self.settings.gate_on):

@@ -1,4 +1,4 @@
-"""Giving each test in the ordinary run its statistics and its verdict."""
+"""Giving each test in the main process its timings and verdict, and failing it if needed."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Verdicts:
         self._run = run
         self.root = str(run.project.root)
         self._in_process: InProcessTest | None = None
-        # A rerun gets the first verdict again, or rerunning would erase a regression.
+        # A rerun reuses the first verdict, so that it cannot erase a regression.
         self._from_boards: dict[str, TestResult] = {}
 
     def measure_if_in_process(
@@ -66,7 +66,7 @@ class Verdicts:
         self._in_process = None
         result = self._run.results.get(identity(item))
         if result and result.is_fatal:
-            # What crashed or hung a worker would do the same to the whole run.
+            # It crashed or hung a worker, so running it here would end the whole run.
             item.stash[_NOT_RUN] = True
             self._conclude(item, _unmeasured(item, result.error))
 
@@ -86,7 +86,7 @@ class Verdicts:
             item.stash[_NOT_RUN], report.when = False, "call"
         if result := item.stash.get(_RESULT, None):
             del item.stash[_RESULT]
-            # On the report, because that is what xdist carries back to its controller.
+            # xdist sends only the report back to its controller, so the result is stored on it.
             vars(report)["armprof"] = identity(item), encode(result)
         return report
 
@@ -119,7 +119,11 @@ class Verdicts:
             run.results[test] = in_process.result()
         result = run.results.get(test)
         if result is None:
-            return _unmeasured(item, "it gets its profiler at run time; mark it with armprof")
+            return _unmeasured(
+                item,
+                "it asks for the profiler fixture only while it runs, so it was not collected as a "
+                "benchmark; add @pytest.mark.armprof",
+            )
         if result.error:
             return _unmeasured(item, result.error)
         if result.calls is not None and len(profiler._calls) > len(result.calls):
@@ -165,9 +169,11 @@ def _labelled(result: TestResult, profiler: FixtureProfiler) -> TestResult:
     info = plain({**extra_info, **profiler.info})
 
     def labelled(benchmark: Benchmark) -> Benchmark:
-        timed = profiler._real_time and benchmark.metric == TIME and benchmark.id == benchmark.test
-        factor = (benchmark.new or 0) / 1e9 / (profiler._real_time or 1)
-        extra = {"real_time_factor": float(f"{factor:.3g}")} if timed and factor else {}
+        extra = {}
+        is_whole_time = benchmark.metric == TIME and benchmark.id == benchmark.test
+        if is_whole_time and benchmark.new and profiler._real_time:
+            factor = benchmark.new / 1e9 / profiler._real_time
+            extra["real_time_factor"] = float(f"{factor:.3g}")
         return replace(benchmark, group=group, info=benchmark.info | info | extra)
 
     benchmarks = tuple(map(labelled, result.benchmarks))

@@ -211,7 +211,7 @@ class WorkerPlugin:
         if not scopes and (self._ending or not times_its_body(item)):
             return
         repeat = partial(self._repeat, item, None if self._ending else scopes)
-        test = RepeatedTest(repeat, whole=not scopes)
+        test = RepeatedTest(item, repeat, whole=not scopes)
         try:
             self._serve(item, test.waiting(item.name, took, profiler), test)
         except _RepeatFailedError:

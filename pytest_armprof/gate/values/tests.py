@@ -39,6 +39,8 @@ class CollectedTest:
     # The dotted name of its function, and the name in its module or class that pytest found.
     function: str = ""
     attribute: str = ""
+    # A plugin's reason why running it on the old side would show nothing, and the remedy.
+    cannot_pair: tuple[str, str] | None = None
 
     @property
     def name(self) -> TestName:
