@@ -7,21 +7,21 @@ from dataclasses import replace
 
 from pytest_armprof.explain import symbols
 from pytest_armprof.explain.edits import as_shown
-from pytest_armprof.explain.findings import MOST, NOTABLE, Contrast, Findings
+from pytest_armprof.explain.inputs import MOST, NOTABLE, Contrast, ExplanationInput
 from pytest_armprof.explain.functions import Functions
 from pytest_armprof.explain.sources import MODULE
-from pytest_armprof.explain.tallies import Tally, growth
+from pytest_armprof.explain.profiles import Tally, growth
 from pytest_armprof.gate import layers
-from pytest_armprof.model import Benchmark, Cause, Change
+from pytest_armprof.model import Benchmark, Explanation, Change
 from pytest_armprof.units import listed, percent, quantity
 from pytest_armprof.worker.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
 
-_UNKNOWN = Cause("No cause was found: no one place accounts for the increase.")
+_UNKNOWN = Explanation("No cause was found: no one place accounts for the increase.")
 _SHORTEST, _LONGEST = 1.5e8, 1e9
 _NEARLY_ALL = 0.9
 
 
-def lenses_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
+def profiles_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
     """How long each is to look. The smaller the slowdown, the more samples it takes to place."""
     time = min(max(_SHORTEST * (0.3 / max(ratio - 1, 0.01)) ** 2, _SHORTEST), _LONGEST)
     lenses = {SAMPLED: time, TRACED: 0, NATIVE: 4 * time, OPERATORS: 0}
@@ -35,7 +35,7 @@ def first_part(lenses: dict[str, float]) -> tuple[dict[str, float], dict[str, fl
     return lenses | {SAMPLED: _SHORTEST}, {SAMPLED: lenses[SAMPLED] - _SHORTEST}
 
 
-def is_plain(findings: Findings, old: float, new: float) -> bool:
+def is_plain(findings: ExplanationInput, old: float, new: float) -> bool:
     """Whether one edited function ran, and surely has the increase.
 
     With several, each further look would be another chance to blame the wrong one.
@@ -45,7 +45,7 @@ def is_plain(findings: Findings, old: float, new: float) -> bool:
     return bool(cause and cause.sure and cause.share >= _NEARLY_ALL)
 
 
-def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) -> Benchmark:
+def explained(benchmark: Benchmark, findings: ExplanationInput, old: float, new: float) -> Benchmark:
     """``old`` and ``new`` are of all that was sampled, of which the benchmark may be one scope."""
     contrast = _contrast(findings, old, new)
     functions = Functions(contrast, findings.edits)
@@ -63,20 +63,20 @@ def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) 
         cause = replace(cause, summary=_with_part(cause, part, increase))
     elif cause.name and causes and not cause.sure:
         cause = replace(cause, summary=f"Likely cause: {cause.summary}")
-    problems = {seen.problem for side in findings.sightings for seen in side if seen.problem}
+    problems = {seen.problem for side in findings.raw_profiles for seen in side if seen.problem}
     notes = (f"To have native symbols named, {problem}." for problem in sorted(problems))
     benchmark = replace(benchmark, notes=(*benchmark.notes, *notes), changes=changes)
     return replace(benchmark, cause=cause, functions=functions.table())
 
 
-def _contrast(findings: Findings, old: float, new: float) -> Contrast:
-    sides = zip(findings.through(SAMPLED, TRACED), findings.namers, (old, new), strict=True)
-    return Contrast(*(Tally(seen, namer.path, whole) for seen, namer, whole in sides))
+def _contrast(findings: ExplanationInput, old: float, new: float) -> Contrast:
+    sides = zip(findings.through(SAMPLED, TRACED), findings.resolvers, (old, new), strict=True)
+    return Contrast(*(Tally(seen, resolver.path, whole) for seen, resolver, whole in sides))
 
 
 def _of_the_change(
-    findings: Findings, contrast: Contrast, functions: Functions, part: Change | None
-) -> Iterator[Cause | None]:
+    findings: ExplanationInput, contrast: Contrast, functions: Functions, part: Change | None
+) -> Iterator[Explanation | None]:
     native = symbols.contrast_of(findings, contrast.old.whole, contrast.new.whole)
     found = [symbols.edited_symbol(findings, native), _package(findings, contrast)]
     yield from found
@@ -89,7 +89,7 @@ def _of_the_change(
         yield _other(findings, contrast, native, others, part)
 
 
-def _package(findings: Findings, contrast: Contrast) -> Cause | None:
+def _package(findings: ExplanationInput, contrast: Contrast) -> Explanation | None:
     for module, label in findings.packages.items():
         inside = {p for p in (*contrast.old.total, *contrast.new.total) if p.package == module}
         old, new = (side.credited(inside) for side in (contrast.old, contrast.new))
@@ -101,7 +101,7 @@ def _package(findings: Findings, contrast: Contrast) -> Cause | None:
                 where = f", most of it in {place.name} ({place.file})"
             share = contrast.share(after - before)
             summary = f"{label} adds {contrast.in_words(after - before)}{where}."
-            return Cause(summary, label.partition(" ")[0], share, share >= MOST)
+            return Explanation(summary, label.partition(" ")[0], share, share >= MOST)
     return None
 
 
@@ -118,12 +118,12 @@ def _newly_imported(contrast: Contrast) -> str:
 
 
 def _other(
-    findings: Findings,
+    findings: ExplanationInput,
     contrast: Contrast,
     native: Contrast,
     others: Sequence[str],
     part: Change | None,
-) -> Cause | None:
+) -> Explanation | None:
     """A build, a model or a compiled package, which has no Python function to blame."""
     where, amount = "", 0.0
     if symbol := symbols.most_grown(native):
@@ -142,12 +142,12 @@ def _other(
     summary = f"{listed(others)} changed, and {where} adds {contrast.in_words(amount)}."
     edits = (edit for edit in findings.edits.every if edit.shown.file in others)
     is_sure = len(others) == 1 and not has_python
-    return Cause(
+    return Explanation(
         summary, others[0].partition(" ")[0], contrast.share(amount), is_sure, as_shown(edits)
     )
 
 
-def _operators(findings: Findings) -> tuple[Change, ...]:
+def _operators(findings: ExplanationInput) -> tuple[Change, ...]:
     old, new = (
         {frames[0][1]: time for seen in side for frames, time in seen.stacks}
         for side in findings.through(OPERATORS)
@@ -155,12 +155,12 @@ def _operators(findings: Findings) -> tuple[Change, ...]:
     return layers.changes(old, new, by_kind=False) if old and new else ()
 
 
-def _names(cause: Cause, part: Change) -> bool:
+def _names(cause: Explanation, part: Change) -> bool:
     """As the thing that grew, and not as a word that happens to be in the sentence."""
     return f" {part.path} adds " in cause.summary or part.path == cause.name
 
 
-def _with_part(cause: Cause, part: Change, increase: float) -> str:
+def _with_part(cause: Explanation, part: Change, increase: float) -> str:
     """A name that the user gave, or an operator, says more than the function that ran it."""
     if cause.sure:
         return f"In {part.path}: {cause.summary}"

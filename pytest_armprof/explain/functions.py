@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from pytest_armprof.explain.edits import Edit, Edits, as_shown
-from pytest_armprof.explain.findings import MOST, Contrast
+from pytest_armprof.explain.inputs import MOST, Contrast
 from pytest_armprof.explain.sources import MODULE, words_in
-from pytest_armprof.explain.tallies import Place, Trail, growth
-from pytest_armprof.model import Cause, FunctionChange
+from pytest_armprof.explain.profiles import Place, Trail, growth
+from pytest_armprof.model import Explanation, FunctionChange
 
 _MOST_FUNCTIONS = 60
 _OFTENER = 1.25
@@ -31,7 +31,7 @@ class Functions:
         ran = {*self._ours, *self._old.calls, *self._new.calls}
         return sum(self._is_edited(place) for place in ran if not place.module)
 
-    def edited(self) -> Cause | None:
+    def edited(self) -> Explanation | None:
         """Time goes to the innermost edited function, unless no edit there bears on its line."""
         suspects = {place for place in self._ours if self._is_suspect(place)}
         while credited := self._contrast.credited(suspects):
@@ -47,7 +47,7 @@ class Functions:
             suspects.remove(place)
         return self._unsampled()
 
-    def unedited(self) -> Cause | None:
+    def unedited(self) -> Explanation | None:
         """Where the time grew, with the edits elsewhere that may have done that."""
         if not (credited := self._contrast.credited(self._ours)):
             return None
@@ -64,7 +64,7 @@ class Functions:
             f"{_label(place, line)} adds {self._contrast.in_words(amount)}, "
             f"though it {state}{ending}."
         )
-        return Cause(summary, _name(place), self._contrast.share(amount), False, as_shown(edits))
+        return Explanation(summary, _name(place), self._contrast.share(amount), False, as_shown(edits))
 
     def table(self) -> tuple[FunctionChange, ...]:
         """The one that was named, then those that grew most, then the heaviest."""
@@ -137,7 +137,7 @@ class Functions:
 
     def _blame(
         self, place: Place, amount: float, line: int, edits: list[Edit], among: set[Place]
-    ) -> Cause:
+    ) -> Explanation:
         self.named, contrast = place, self._contrast
         below = growth(*(side.below(place, among) for side in (self._old, self._new)))
         heavy = [inner for inner, grown in below.items() if grown > MOST * amount]
@@ -150,7 +150,7 @@ class Functions:
         if not self._is_added(place):
             every = self._edits.of_function(place.file, place.name)
             edits = every if len(every) <= _SMALL_DIFF else edits
-        return Cause(summary, _name(place), contrast.share(amount), is_sure, as_shown(edits, line))
+        return Explanation(summary, _name(place), contrast.share(amount), is_sure, as_shown(edits, line))
 
     def _how(self, place: Place, heavy: list[Place]) -> Iterator[str]:
         """``heavy`` is what it calls that has most of its growth."""
@@ -190,7 +190,7 @@ class Functions:
         found = self._edits.setting(words_in(" ".join(texts)))
         return [edit for edit in found if (edit.shown.file, edit.function) not in ran]
 
-    def _unsampled(self) -> Cause | None:
+    def _unsampled(self) -> Explanation | None:
         """A function with no call or loop in it is never interrupted, so only a tracer sees it."""
         contrast = self._contrast
         for place, amount in growth(self._old.traced, self._new.traced).items():
@@ -202,7 +202,7 @@ class Functions:
                 line = edits[0].shown.line if edits else 0
                 summary = f"{_label(place, line)} was edited, and adds about "
                 summary += f"{contrast.in_words(amount)}."
-                return Cause(summary, _name(place), contrast.share(amount), False, as_shown(edits))
+                return Explanation(summary, _name(place), contrast.share(amount), False, as_shown(edits))
         return None
 
 

@@ -6,19 +6,19 @@ import os
 import re
 
 from pytest_armprof.explain.edits import as_shown
-from pytest_armprof.explain.findings import MOST, Contrast, Findings
-from pytest_armprof.explain.tallies import Place, Tally, Trail
-from pytest_armprof.model import Cause
+from pytest_armprof.explain.inputs import MOST, Contrast, ExplanationInput
+from pytest_armprof.explain.profiles import Place, Tally, Trail
+from pytest_armprof.model import Explanation
 from pytest_armprof.sides.kinds import NATIVE_SOURCE
 from pytest_armprof.worker.lenses import NATIVE
-from pytest_armprof.worker.lenses.sightings import Frames
+from pytest_armprof.worker.lenses.raw_profiles import Frames
 
 _SYSTEM = re.compile(r"(ld|lib(c|m|pthread|ffi|python[\d.]*)|_ctypes)[-.]|python[\d.]*$")
 # Arguments, template arguments, a compiler's suffix for a clone, and Rust's hash.
 _DECORATION = re.compile(r"\(.*|<.*>|\.\w.*|::h[0-9a-f]{16}$")
 
 
-def contrast_of(findings: Findings, old: float, new: float) -> Contrast:
+def contrast_of(findings: ExplanationInput, old: float, new: float) -> Contrast:
     sides = zip(findings.through(NATIVE), (old, new), strict=True)
     return Contrast(*(Tally(seen, _trail, whole) for seen, whole in sides))
 
@@ -37,7 +37,7 @@ def most_grown(contrast: Contrast) -> tuple[str, float] | None:
     return next(((place.name, amount) for place, amount in credited.items()), None)
 
 
-def edited_symbol(findings: Findings, contrast: Contrast) -> Cause | None:
+def edited_symbol(findings: ExplanationInput, contrast: Contrast) -> Explanation | None:
     sources = filter(NATIVE_SOURCE.fullmatch, findings.inputs)
     edits = [edit for file in sources for edit in findings.edits.in_file(file)]
     names, every = {edit.function for edit in edits}, (*contrast.old.total, *contrast.new.total)
@@ -47,5 +47,5 @@ def edited_symbol(findings: Findings, contrast: Contrast) -> Cause | None:
         summary = f"{place.name} ({ours[0].shown.file}:{ours[0].shown.line}) was edited, and adds "
         summary += f"{contrast.in_words(amount)}."
         share = contrast.share(amount)
-        return Cause(summary, place.name, share, share >= MOST, as_shown(ours))
+        return Explanation(summary, place.name, share, share >= MOST, as_shown(ours))
     return None

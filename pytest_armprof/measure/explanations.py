@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 
 from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.findings import Findings
-from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.explain.inputs import ExplanationInput
+from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checking import checks_of
 from pytest_armprof.gate.history import TestHistory
@@ -77,10 +77,10 @@ def _regressed(history: TestHistory, result: TestResult) -> dict[MeasuredBenchma
     }
 
 
-def _profile(batches: Batches, ratio: float, differences: Findings) -> list[Sample]:
+def _profile(batches: Batches, ratio: float, differences: ExplanationInput) -> list[Sample]:
     """Take a short look first, and the rest only if that does not show the cause."""
     may_be_native = bool(differences.packages or differences.inputs)
-    times = attribution.lenses_for(ratio, native=may_be_native, data=bool(differences.data))
+    times = attribution.profiles_for(ratio, native=may_be_native, data=bool(differences.data))
     first, rest = attribution.first_part(times)
     calibration = batches.calibration
     # A counted call can be run only once, and a scope's ratio is not that of the whole call.
@@ -89,7 +89,7 @@ def _profile(batches: Batches, ratio: float, differences: Findings) -> list[Samp
         return _run_profilers(batches, times)
     old, new = _run_profilers(batches, first)
     call_time = calibration.batch_time / max(calibration.iterations, 1)
-    findings = replace(differences, sightings=(old.profiles, new.profiles))
+    findings = replace(differences, raw_profiles=(old.profiles, new.profiles))
     if attribution.is_plain(findings, call_time / ratio, call_time):
         return [old, new]
     both = zip((old, new), _run_profilers(batches, rest), strict=True)
@@ -121,7 +121,7 @@ def _with_cause(
     measured: MeasuredBenchmark,
     request: Request,
     result: RoundResult,
-    differences: Findings,
+    differences: ExplanationInput,
 ) -> Benchmark:
     if failure := result.failure:
         note = f"It could not be profiled to find the cause: {failure}"
@@ -139,11 +139,11 @@ def _with_cause(
         ratios = (pair.summed for both in call.pairs if (pair := pair_of(*both, WHOLE)))
         new = median(whole.value(WHOLE, mean=True) for _, whole in call.pairs)
         old = min(new / math.exp(median(ratios)), new - increase)
-    findings = replace(differences, sightings=(sample.old.profiles, sample.new.profiles))
+    findings = replace(differences, raw_profiles=(sample.old.profiles, sample.new.profiles))
     return attribution.explained(benchmark, findings, old, new)
 
 
-def _what_differs(history: TestHistory, sides: Sides) -> Findings:
+def _what_differs(history: TestHistory, sides: Sides) -> ExplanationInput:
     """The changes that the test used, with no profiles yet."""
     assert sides.old
     assert sides.changes
@@ -152,11 +152,11 @@ def _what_differs(history: TestHistory, sides: Sides) -> Findings:
     if history.paired.test_files == "own":
         files |= changes.test_files.intersection(names_of(usage.used, "file"))
     edits = Edits(sides.old.root, sides.new.root, sorted(files))
-    old = Namer(sides.old.root, {}, edits, is_old=True)
-    new = Namer(sides.new.root, {}, edits, is_old=False)
+    old = FrameResolver(sides.old.root, {}, edits, is_old=True)
+    new = FrameResolver(sides.new.root, {}, edits, is_old=False)
     inputs = [file for file in changes.build_inputs if file in files]
     data = [file for file in usage.changed_data if file not in inputs]
-    return Findings(((), ()), (old, new), edits, _changed_packages(history), inputs, data)
+    return ExplanationInput(((), ()), (old, new), edits, _changed_packages(history), inputs, data)
 
 
 def _changed_packages(history: TestHistory) -> dict[str, str]:

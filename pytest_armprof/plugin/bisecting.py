@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.explain.bisection import Bisection, Rise
+from pytest_armprof.explain.bisection import Bisection, Slowdown
 from pytest_armprof.formats.codec import decode, encode
 from pytest_armprof.formats.files import write_text
 from pytest_armprof.gate import verdict
@@ -34,7 +34,7 @@ class Found:
 
     repository: Repository
     ends: list[Benchmark]
-    rises: list[Rise]
+    rises: list[Slowdown]
     skipped: set[str]
 
 
@@ -65,7 +65,7 @@ class Search:
             run.progress.say(f"resuming after {plural(len(self._journal), 'comparison')}")
 
     def finish(self) -> Found:
-        line, rises = self._line, list[Rise]()
+        line, rises = self._line, list[Slowdown]()
         every = map(
             self._unless_edited, self._compare(self._tests, line[0], line[-1], len(line) == 2)
         )

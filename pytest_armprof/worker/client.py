@@ -16,7 +16,7 @@ from pytest_armprof.profiling.subjects import Batch
 from pytest_armprof.worker.connection import EXIT_SECONDS, Connection
 from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.launch import Launch
-from pytest_armprof.worker.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 from pytest_armprof.worker.messages import Collection
 from pytest_armprof.worker.protocol import StalledError, TestEndedError, WorkerError
 
@@ -70,8 +70,8 @@ class WorkerClient:
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
         return decode(Profile, self._ask("inspect", iterations, instrument, timeline))
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]:
-        return tuple(map(Sighting.from_json, self._ask("look", iterations, lenses)))
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]:
+        return tuple(map(RawProfile.from_json, self._ask("look", iterations, lenses)))
 
     def has_children(self) -> bool:
         return self._processes.has_children

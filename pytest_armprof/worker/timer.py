@@ -15,7 +15,7 @@ from pytest_armprof.profiling.subjects import Batch
 from pytest_armprof.worker import crowding, process_state
 from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.lenses import look
-from pytest_armprof.worker.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 from pytest_armprof.worker.probes import buffers, recent_probes
 
 
@@ -51,7 +51,7 @@ class Timer(Protocol):
 
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile: ...
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]: ...
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]: ...
 
 
 class LocalTimer:
@@ -100,5 +100,5 @@ class LocalTimer:
             ]
         return self._repeatable.inspect(iterations, instruments, timeline=timeline)
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]:
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]:
         return look(partial(self._repeatable.under, iterations), lenses, iterations)

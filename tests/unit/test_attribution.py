@@ -4,10 +4,10 @@ import pytest
 
 from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.findings import Findings
-from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.explain.inputs import ExplanationInput
+from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.worker.lenses import SAMPLED, TRACED
-from pytest_armprof.worker.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
 
@@ -31,15 +31,15 @@ def test_only_one_edited_function_that_has_the_increase_ends_the_look(
         (root / "work.py").write_text(WORK.format(*numbers))
         frames = ("work.py", "first", 2, "work"), ("work.py", "second", 5, "work")
         stacks = (((frame,), time) for frame, time in zip(frames, times, strict=True))
-        seen.append([Sighting(SAMPLED, tuple(stacks), samples)])
+        seen.append([RawProfile(SAMPLED, tuple(stacks), samples)])
     edits = Edits(*roots, ["work.py"])
-    namers = [Namer(root, {}, edits, is_old=root.name == "old") for root in roots]
-    findings = Findings(tuple(seen), tuple(namers), edits, {}, [], [])
+    resolvers = [FrameResolver(root, {}, edits, is_old=root.name == "old") for root in roots]
+    findings = ExplanationInput(tuple(seen), tuple(resolvers), edits, {}, [], [])
     assert attribution.is_plain(findings, 1e6, 1.1e6) is is_plain
 
 
 def test_the_two_parts_of_a_look_add_up_to_the_whole():
-    whole = attribution.lenses_for(1.1, native=False, data=False)
+    whole = attribution.profiles_for(1.1, native=False, data=False)
     first, rest = attribution.first_part(whole)
     assert first[SAMPLED] < rest[SAMPLED] == whole[SAMPLED] - first[SAMPLED]
     assert TRACED in first
@@ -50,5 +50,5 @@ def test_the_two_parts_of_a_look_add_up_to_the_whole():
     ("ratio", "native", "data"), [(2, False, False), (1.1, True, False), (1.1, False, True)]
 )
 def test_a_look_is_whole_if_it_is_short_or_more_than_python_changed(ratio, native, data):
-    whole = attribution.lenses_for(ratio, native=native, data=data)
+    whole = attribution.profiles_for(ratio, native=native, data=data)
     assert attribution.first_part(whole) == (whole, {})

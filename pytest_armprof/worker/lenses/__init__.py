@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from typing import Any
 
-from pytest_armprof.worker.lenses.sightings import Lens, Sighting
+from pytest_armprof.worker.lenses.raw_profiles import ProfileCollector, RawProfile
 
 #: Stacks of every thread, task and child; call counts; native symbols; a model's operators.
 SAMPLED, TRACED, NATIVE, OPERATORS = "sampled", "traced", "native", "operators"
@@ -15,11 +15,11 @@ SAMPLED, TRACED, NATIVE, OPERATORS = "sampled", "traced", "native", "operators"
 
 def look(
     run: Callable[[Callable[[], Any]], float], names: Sequence[str], calls: int
-) -> tuple[Sighting, ...]:
+) -> tuple[RawProfile, ...]:
     """``run`` holds a context manager over the calls that it makes, and returns their time."""
     with ExitStack() as stack:
         modules = (import_module(f"{__name__}.{name}") for name in names)
-        lenses: list[Lens] = [stack.enter_context(closing(module.Lens())) for module in modules]
+        lenses: list[ProfileCollector] = [stack.enter_context(closing(module.ProfileCollector())) for module in modules]
 
         @contextmanager
         def windows() -> Iterator[None]:

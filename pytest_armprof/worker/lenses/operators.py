@@ -14,13 +14,13 @@ from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.scheduling.adapters import adapt_model
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 from pytest_armprof.worker.lenses import OPERATORS
-from pytest_armprof.worker.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 _MOST_RUNS = 200
 _REPEATS = 5
 
 
-class Lens:
+class ProfileCollector:
     """Notes each call of a model's method, and afterwards repeats them through its adapter."""
 
     def __init__(self) -> None:
@@ -37,11 +37,11 @@ class Lens:
         finally:
             sys.setprofile(None)
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
+    def sighting(self, timed: float, calls: int) -> RawProfile:
         passes = [self._replay() for _ in range(_REPEATS if self._runs else 0)]
         scale = self._seen / max(len(self._runs), 1) / calls
         times = {name: median(p.get(name, 0) for p in passes) for name in (passes or [{}])[-1]}
-        return Sighting(OPERATORS, tuple(((("", n, 0, ""),), t * scale) for n, t in times.items()))
+        return RawProfile(OPERATORS, tuple(((("", n, 0, ""),), t * scale) for n, t in times.items()))
 
     def close(self) -> None:
         self._runs.clear()

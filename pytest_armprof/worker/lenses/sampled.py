@@ -21,7 +21,7 @@ from typing import Any
 from pytest_armprof.profiling.clock import cpu_of_thread, now
 from pytest_armprof.sides.startup import SAMPLER, SAMPLER_VARIABLE
 from pytest_armprof.worker.lenses import SAMPLED, stacks
-from pytest_armprof.worker.lenses.sightings import Frames, Sighting
+from pytest_armprof.worker.lenses.raw_profiles import Frames, RawProfile
 from pytest_armprof.worker.lenses.stacks import Ticker, is_parked, stack_of
 
 Weights = defaultdict[Frames, float]
@@ -37,7 +37,7 @@ def follow_children(site: Path) -> None:
     _sites.append(site)
 
 
-class Lens:
+class ProfileCollector:
     def __init__(self) -> None:
         self._weights, self._idle = Weights(float), Weights(float)
         # The span of time that each sample stands for, and the caller's stack at its end.
@@ -66,12 +66,12 @@ class Lens:
             self._carried += now() - self._since
             self._open_time += now() - opened
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
+    def sighting(self, timed: float, calls: int) -> RawProfile:
         self.close()
         # A child that times itself leaves out its own start, which the caller spent waiting.
         self._hand_over_to_children(keep_the_rest=timed > 0.9 * self._open_time)
         weights = ((stack, weight) for stack, weight in self._weights.items() if weight > 1)
-        return Sighting(SAMPLED, tuple(weights), len(self._ticks))
+        return RawProfile(SAMPLED, tuple(weights), len(self._ticks))
 
     def close(self) -> None:
         self._ticker.stop()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Container
     from types import FrameType
 
-    from pytest_armprof.worker.lenses.sightings import Frame, Frames
+    from pytest_armprof.worker.lenses.raw_profiles import Frame, Frames
 
 #: Children record their stacks only while a file of this name is beside theirs.
 FLAG = "sampling"

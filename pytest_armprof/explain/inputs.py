@@ -7,28 +7,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.tallies import Namer, Place, Tally, growth
+from pytest_armprof.explain.profiles import FrameResolver, Place, Tally, growth
 from pytest_armprof.units import percent, quantity
-from pytest_armprof.worker.lenses.sightings import Sighting
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 #: Nothing is named for less than so much of the increase, nor called sure for less than so much.
 NOTABLE, MOST = 0.3, 0.5
 
 
 @dataclass(frozen=True)
-class Findings:
+class ExplanationInput:
     """Each pair has the old side first."""
 
-    sightings: tuple[Sequence[Sighting], Sequence[Sighting]]
-    namers: tuple[Namer, Namer]
+    raw_profiles: tuple[Sequence[RawProfile], Sequence[RawProfile]]
+    resolvers: tuple[FrameResolver, FrameResolver]
     edits: Edits
     # What else changed: by top-level module, a package and its versions; build inputs; data.
     packages: Mapping[str, str]
     inputs: Sequence[str]
     data: Sequence[str]
 
-    def through(self, *lenses: str) -> list[list[Sighting]]:
-        return [[seen for seen in side if seen.lens in lenses] for side in self.sightings]
+    def through(self, *lenses: str) -> list[list[RawProfile]]:
+        return [[seen for seen in side if seen.lens in lenses] for side in self.raw_profiles]
 
 
 @dataclass(frozen=True)

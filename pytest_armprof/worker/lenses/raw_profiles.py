@@ -22,7 +22,7 @@ class Traced:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RawProfile:
     """Each of the ``stacks`` has its outermost frame first, and a weight."""
 
     lens: str
@@ -34,16 +34,16 @@ class Sighting:
     problem: str = ""
 
     @classmethod
-    def from_json(cls, found: Mapping[str, Any]) -> Sighting:
+    def from_json(cls, found: Mapping[str, Any]) -> RawProfile:
         stacks = (((*map(tuple, frames),), weight) for frames, weight in found.get("stacks", ()))
         traced = (Traced(**f | {"frame": tuple(f["frame"])}) for f in found.get("functions", ()))
         return cls(**{**found, "stacks": tuple(stacks), "functions": tuple(traced)})
 
 
-class Lens(Protocol):
+class ProfileCollector(Protocol):
     def window(self) -> AbstractContextManager[None]:
         """Held over the calls, but not their set-up."""
 
-    def sighting(self, timed: float, calls: int) -> Sighting: ...
+    def sighting(self, timed: float, calls: int) -> RawProfile: ...
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""One side's sightings as time by place, scaled to what the benchmark really took."""
+"""One side's raw_profiles as time by place, scaled to what the benchmark really took."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.sides.paths import PLUGIN_FOLDER, in_project, inside
 from pytest_armprof.sides.startup import MODULE, SAMPLER
-from pytest_armprof.worker.lenses.sightings import Frame, Frames, Sighting
+from pytest_armprof.worker.lenses.raw_profiles import Frame, Frames, RawProfile
 
 _HARNESS = {"_pytest", "pluggy", "pytest_armprof", "timeit", "importlib", MODULE, SAMPLER}
 _BEFORE_LIBRARY = re.compile(r".*[/\\](?:[\w.]+-packages|python3[.\dt]*|Lib)[/\\]")
@@ -36,7 +36,7 @@ Step = tuple[Place, int]
 Trail = tuple[Step, ...]
 
 
-class Namer:
+class FrameResolver:
     """Turns one side's frames into steps, with the new side's names and line numbers."""
 
     def __init__(
@@ -82,14 +82,14 @@ class Tally:
     """Times are for each call of the benchmark, and add up to ``whole``."""
 
     def __init__(
-        self, sightings: Sequence[Sighting], name: Callable[[Frames], Trail], whole: float
+        self, raw_profiles: Sequence[RawProfile], name: Callable[[Frames], Trail], whole: float
     ) -> None:
-        self.whole, self.samples = whole, sum(sighting.samples for sighting in sightings)
-        stacks = [stack for sighting in sightings for stack in sighting.stacks]
+        self.whole, self.samples = whole, sum(sighting.samples for sighting in raw_profiles)
+        stacks = [stack for sighting in raw_profiles for stack in sighting.stacks]
         scale = whole / (sum(weight for _, weight in stacks) or 1)
         self.paths = _summed((name(frames), weight * scale) for frames, weight in stacks)
         self.total = _summed((p, t) for path, t in self.paths.items() for p in {*dict(path)})
-        traced = [(name((f.frame,)), f) for sighting in sightings for f in sighting.functions]
+        traced = [(name((f.frame,)), f) for sighting in raw_profiles for f in sighting.functions]
         # A lambda or a comprehension is part of its function, but is not a call of it.
         traced = [(path, f) for path, f in traced if path and f.frame[1][:1] != "<"]
         self.calls = _summed((path[-1][0], function.calls) for path, function in traced)
