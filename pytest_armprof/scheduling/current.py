@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pytest_armprof.scheduling.protocols import Scheduler
 from pytest_armprof.scheduling.schedulers import ThreadPoolScheduler
 
-# Two stacks, so that choosing a scheduler does not displace the interceptor that watches it.
+# Two stacks, so that an interceptor stays active when another scheduler is chosen.
 schedulers: list[Scheduler] = [ThreadPoolScheduler(1)]
 interceptors: list[Scheduler] = []
 

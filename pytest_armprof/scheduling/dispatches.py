@@ -47,7 +47,7 @@ class KernelRecorder:
         if details is not None:
             node.describe(details)
         if queue_wait is not None:
-            # Not a kernel of its own, or it would be blamed for the task that caused the wait.
+            # A counter and not a kernel: a slower task would otherwise show as a longer wait.
             with node.recorder.lock:
                 node.tally.add_counter("queue_wait", Counter(max(queue_wait, 0), "ns"))
         if start is not None:

@@ -1,4 +1,4 @@
-"""Stands in for the current scheduler and records every dispatch."""
+"""A scheduler that forwards to the current one and records every dispatch."""
 
 from __future__ import annotations
 
@@ -77,6 +77,7 @@ class SchedulerInterceptor:
 
     def wrap(self, target: Any) -> Any:
         """An executor, session, model or queue that works as before and records its kernels."""
+        # Imported here, so that runs of pytest that wrap nothing do not load the adapters.
         from pytest_armprof.scheduling.adapters import adapt
 
         if id(target) in self._wrapped:
@@ -94,7 +95,7 @@ class SchedulerInterceptor:
 
     @property
     def timing(self) -> bool:
-        """Whether the gated time is being taken now, so that adapters must do nothing costly."""
+        """Whether the benchmark is being timed now. If so, adapters must do nothing costly."""
         self._recorder.has_costly_detail = True
         return self._recorder.timing
 
@@ -114,7 +115,7 @@ class SchedulerInterceptor:
                 self._dispatches.append(Dispatch(name, duration, raised))
 
     def recorder(self) -> KernelRecorder:
-        """A function that records, under the scope open now, kernels that something else timed."""
+        """A function that records kernels timed elsewhere, under the scope that is open now."""
         return KernelRecorder(open_node(self._recorder), self._dispatches)
 
     def synchronise_with(self, wait: Callable[[], object]) -> None:
@@ -124,12 +125,16 @@ class SchedulerInterceptor:
         self.on_close(partial(self._recorder.barriers.remove, wait))
         self.on_close(wait)
 
+    def before_reading(self, callback: Callable[[], object]) -> None:
+        """Have ``callback`` called once, when the results are next read."""
+        self._recorder.deferred.append(callback)
+
     def on_close(self, callback: Callable[[], object]) -> None:
         """Have an adapter's changes undone when interception ends."""
         self._undo.callback(callback)
 
     def _traced(self, kernel: Kernel | OpKernel, method: str) -> object:
-        """The kernel itself, unless a timeline needs to see each thread's share of it."""
+        """If a timeline is being recorded, wrap the kernel to add a span for each window."""
         if self._recorder.timeline is None:
             return kernel
         run = partial(self._run_traced, kernel.name, getattr(kernel, method))

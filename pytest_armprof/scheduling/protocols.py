@@ -21,8 +21,8 @@ Task = Callable[[ThreadInfo], object]
 class Hints:
     """How to split a kernel's window.
 
-    ``static`` makes one window a thread. ``dynamic`` makes up to ``threshold`` windows, which
-    the threads take as they come free.
+    ``static`` makes one window for each thread. ``dynamic`` makes up to ``threshold`` windows,
+    which the threads take as they come free.
     """
 
     split_dimension: int = 0

@@ -99,7 +99,7 @@ class ThreadPoolScheduler(InlineScheduler):
 
     def run_workloads(self, workloads: Sequence[Task]) -> None:
         threads = min(self._threads, len(workloads))
-        # A kernel that schedules another would otherwise wait for the threads that it occupies.
+        # Nested kernels run inline: waiting for the pool from inside it would deadlock.
         if threads <= 1 or _dispatching.get():
             super().run_workloads(workloads)
             return

@@ -33,14 +33,37 @@ def test_imports_point_down_the_layers():
     assert {path.stem for path in ROOT.glob("pytest_armprof/[a-z]*")} - {"py"} == {*LAYERS[1:]}
 
 
+def import_cycle(package, ignored=None):
+    """The modules of one cycle, or None. A package's __init__.py is a module like any other."""
+    modules = {}
+    for path in package.rglob("*.py"):
+        name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        modules[name.removesuffix(".__init__")] = path
+
+    def module_of(parts):
+        name = ".".join(parts)
+        return name if name in modules else ".".join(parts[:-1])
+
+    graph = {name: {*map(module_of, imports_of(path))} for name, path in modules.items()}
+    graph.pop(ignored, None)
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return None
+
+
 def test_no_modules_import_each_other_in_a_cycle():
-    paths = ROOT.glob("pytest_armprof/**/*.py")
-    modules = {p.relative_to(ROOT).with_suffix("").parts: p for p in paths if p.stem != "__init__"}
-    graph = {
-        name: {m for parts in imports_of(path) for m in ((*parts,), (*parts[:-1],)) if m in modules}
-        for name, path in modules.items()
-    }
-    assert len([*graphlib.TopologicalSorter(graph).static_order()]) == len(modules)
+    # The plugin's entry point defines names for its modules, and imports them only inside hooks.
+    assert import_cycle(ROOT / "pytest_armprof", ignored="pytest_armprof.plugin") is None
+
+
+def test_a_cycle_through_a_package_and_a_function_level_import_is_seen(tmp_path):
+    (tmp_path / "top/inner").mkdir(parents=True)
+    (tmp_path / "top/user.py").write_text("def wrap():\n    from top.inner import adapt\n")
+    (tmp_path / "top/inner/__init__.py").write_text("from top.inner import one\n")
+    (tmp_path / "top/inner/one.py").write_text("from top.user import wrap\n")
+    assert import_cycle(tmp_path / "top") == {"top.user", "top.inner", "top.inner.one"}
 
 
 def test_only_public_interfaces_are_used():

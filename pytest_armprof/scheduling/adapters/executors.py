@@ -1,4 +1,4 @@
-"""concurrent.futures executors: a kernel for each task, with its wait in the queue kept apart."""
+"""concurrent.futures executors: a kernel for each task. Its wait in the queue is a counter."""
 
 from __future__ import annotations
 
@@ -10,17 +10,18 @@ from typing import Any
 
 from pytest_armprof.profiling.clock import now
 from pytest_armprof.profiling.scopes import nested_under
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 from pytest_armprof.scheduling.adapters.patching import patch
 from pytest_armprof.scheduling.dispatches import KernelRecorder
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 # The process, and when the task began and ended. perf_counter is shared between processes.
 Timing = tuple[int, int, int]
 
-_CARRIED = "_armprof_timing"
+# The attribute of an exception that brings a failed task's timing back from its process.
+_TIMING = "_armprof_timing"
 
 
-def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) -> object:
+def pytest_armprof_intercept(target: object, interceptor: Interceptor) -> object:
     if not isinstance(target, Executor):
         return None
     original = target.submit
@@ -30,7 +31,7 @@ def pytest_armprof_intercept(target: object, interceptor: SchedulerInterceptor) 
         record, name, submitted = interceptor.recorder(), _name_of(function), now()
         if isinstance(target, ThreadPoolExecutor):
             return original(_run_in_thread, task, record, name, submitted)
-        return _Relay(original(_run_in_process, task), record, name, submitted)
+        return _TimedFuture(original(_run_in_process, task), record, name, submitted)
 
     patch(interceptor, target, "submit", submit)
     return target
@@ -63,13 +64,13 @@ def _run_in_process(task: Callable[[], Any]) -> tuple[Any, Timing]:
     try:
         result = task()
     except BaseException as error:
-        vars(error)[_CARRIED] = os.getpid(), start, now()
+        vars(error)[_TIMING] = os.getpid(), start, now()
         raise
     return result, (os.getpid(), start, now())
 
 
-class _Relay(Future[Any]):
-    """The task's future, with the timing that came back beside its result taken off."""
+class _TimedFuture(Future[Any]):
+    """Wraps a future of (result, timing): records the timing, and gives only the result."""
 
     def __init__(
         self, inner: Future[Any], record: KernelRecorder, name: str, submitted: int
@@ -91,9 +92,9 @@ class _Relay(Future[Any]):
             return
         error = self._inner.exception()
         result, timing = (
-            self._inner.result() if error is None else (None, vars(error).pop(_CARRIED, None))
+            self._inner.result() if error is None else (None, vars(error).pop(_TIMING, None))
         )
-        # A task that killed its process, or an exception that pickles itself, has no timing.
+        # There is no timing if the task killed its process, or its exception has custom pickling.
         if timing:
             process, start, end = timing
             waited, lane, raised = start - submitted, f"process {process}", error is not None

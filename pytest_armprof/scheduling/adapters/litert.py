@@ -12,13 +12,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 from pytest_armprof.scheduling.adapters.patching import is_instance, patch, time_method
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 _NOTE = {"operators": "unavailable: LiteRT has no Python interface to its profiler"}
 
 
-def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> object:
+def pytest_armprof_intercept(target: Any, interceptor: Interceptor) -> object:
     if is_instance(target, "ai_edge_litert.interpreter", "Interpreter"):
         tensors = {"inputs": target.get_input_details(), "outputs": target.get_output_details()}
         shapes = {side: [t["shape"].tolist() for t in found] for side, found in tensors.items()}
@@ -35,8 +35,8 @@ def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> 
     return None
 
 
-def _time_signatures(interceptor: SchedulerInterceptor, is_ours: Callable[[Any], bool]) -> None:
-    """A signature's runner does not go through ``invoke``, and may have been made long before."""
+def _time_signatures(interceptor: Interceptor, is_ours: Callable[[Any], bool]) -> None:
+    """Patch the runners' class: they do not call ``invoke``, and some may exist already."""
     kind = sys.modules["ai_edge_litert.interpreter"].SignatureRunner
     others, plain = kind.__call__, inspect.unwrap(kind.__call__)
 

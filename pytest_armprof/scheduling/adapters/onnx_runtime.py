@@ -1,7 +1,8 @@
 """ONNX Runtime sessions: a kernel for each run, and under it one for each operator.
 
-Profiling must be switched on as a model is loaded, and ends for good when it is read. So the
-user's session is never profiled: when someone looks, its runs are repeated on a twin.
+Profiling must be switched on when a model is loaded, and stops for good when it is read. So the
+user's session is never profiled. When the results are read, its runs are repeated on a second
+session of the same model, with profiling on.
 """
 
 from __future__ import annotations
@@ -15,12 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_armprof.model import numbered
 from pytest_armprof.profiling.clock import now
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 from pytest_armprof.scheduling.adapters.patching import is_instance, patch, time_method
 from pytest_armprof.scheduling.dispatches import KernelRecorder
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
-# Each run that waits for its repeat keeps its input alive.
+# A run keeps its input in memory until it has been repeated.
 _MOST_WAITING = 100
 _NO_OPTIONS = "CPUExecutionProvider", "AzureExecutionProvider"
 # What the optimiser appends to the names of the nodes that it makes.
@@ -35,13 +37,15 @@ class _Run:
     inputs: Any
 
 
-def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> object:
+def pytest_armprof_intercept(target: Any, interceptor: Interceptor) -> object:
     if not is_instance(target, "onnxruntime", "InferenceSession"):
         return None
-    original, waiting, doubt = target.run, list[_Run](), _lost_options(target)
-    about = {"operators": doubt} if doubt else None
-    if doubt:
-        warnings.warn(doubt, stacklevel=2)
+    original, waiting = target.run, list[_Run]()
+    threads = target.get_session_options().intra_op_num_threads
+    about = {"ONNX Runtime threads": threads or "one for each core"}
+    if warning := _lost_options(target):
+        about["operators"] = warning
+        warnings.warn(warning, stacklevel=2)
 
     def run(output_names: Any, input_feed: Any, run_options: Any = None) -> Any:
         with interceptor.kernel("InferenceSession.run", details=about):
@@ -49,10 +53,10 @@ def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> 
             result = original(output_names, input_feed, run_options)
         if not interceptor.timing:
             if not waiting:
-                interceptor._recorder.deferred.append(lambda: _record_operators(target, waiting))
+                interceptor.before_reading(lambda: _record_operators(target, waiting))
             waiting.append(_Run(record, start, output_names, dict(input_feed)))
             if len(waiting) >= _MOST_WAITING:
-                interceptor._recorder.catch_up()
+                _record_operators(target, waiting)
         return result
 
     if _model_of(target):
@@ -70,7 +74,7 @@ def _model_of(session: Any) -> str | bytes | None:
 
 
 def _lost_options(session: Any) -> str | None:
-    """Providers such as XNNPACK and QNN do not hand back the options that they were given."""
+    """Providers such as XNNPACK and QNN do not report the options that they were given."""
     options = session.get_provider_options()
     silent = [n for n in session.get_providers() if n not in _NO_OPTIONS and not options.get(n)]
     if not silent:
@@ -82,39 +86,52 @@ def _lost_options(session: Any) -> str | None:
 
 
 def _record_operators(session: Any, waiting: list[_Run]) -> None:
-    runs, waiting[:] = waiting[:], []
+    runs = waiting.copy()
+    waiting.clear()
+    if not runs:
+        return
     with tempfile.TemporaryDirectory() as folder:
-        twin = _profiled_twin(session, str(Path(folder, "profile")))
-        if twin.get_providers() != session.get_providers():
-            twin.end_profiling()
-            return  # Without its options a provider did not start, so these are other operators.
+        profiled = _profiled_session(session, str(Path(folder, "profile")))
+        if profiled.get_providers() != session.get_providers():
+            # A provider did not start without its options, so other operators would run.
+            profiled.end_profiling()
+            return
         for run in (runs[0], *runs):
-            twin.run(run.outputs, run.inputs)
-        events = json.loads(Path(twin.end_profiling()).read_bytes())
-    # An event is written as it ends, so each run's operators come just before it.
+            profiled.run(run.outputs, run.inputs)
+        events = json.loads(Path(profiled.end_profiling()).read_bytes())
+    # An event is written when it ends, so a run's operators come just before its model_run.
     groups: list[list[Any]] = [[]]
     for event in events:
         if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
             groups[-1].append(event)
         elif event["name"] == "model_run":
             groups.append([])
+    # Nodes that differ only in the optimiser's suffix are numbered, to keep them apart.
+    names = {event["name"]: _name_of(event) for group in groups for event in group}
+    names = dict(zip(names, numbered(names.values()), strict=True))
     for run, operators in zip(runs, groups[1:], strict=False):  # The first was the warm-up.
         for event in operators:
-            about, node = event["args"], _SUFFIXES.sub("", event["name"])
+            about, name = event["args"], names[event["name"]]
             details = {
                 "operator": about["op_name"],
                 "provider": about.get("provider"),
                 "inputs": about.get("input_type_shape"),
                 "outputs": about.get("output_type_shape"),
             }
-            name = node if about["op_name"] in node else f"{node} ({about['op_name']})"
+            # Times are cut to whole microseconds, and zero would mean that it did not run.
+            duration = max(event["dur"], 0.5) * 1000
             start = run.start + (event["ts"] - operators[0]["ts"]) * 1000
-            run.record(name, event["dur"] * 1000, details=details, lane="ONNX Runtime", start=start)
+            run.record(name, duration, details=details, lane="ONNX Runtime", start=start)
 
 
-def _profiled_twin(session: Any, prefix: str) -> Any:
+def _name_of(event: Any) -> str:
+    node, kind = _SUFFIXES.sub("", event["name"]), event["args"]["op_name"]
+    return node if kind in node else f"{node} ({kind})"
+
+
+def _profiled_session(session: Any, prefix: str) -> Any:
     runtime = sys.modules["onnxruntime"]
-    # The user's own options, since they hold what cannot be read back, such as custom operators.
+    # Reuse the user's options object: some settings, such as custom operators, cannot be copied.
     options = getattr(session, "_sess_options", None) or runtime.SessionOptions()
     changes = {
         "enable_profiling": True,

@@ -7,12 +7,12 @@ from collections import deque
 from typing import Any
 
 from pytest_armprof.profiling.clock import now
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 from pytest_armprof.scheduling.adapters.patching import is_instance, patch
 from pytest_armprof.scheduling.dispatches import KernelRecorder
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 
-def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> object:
+def pytest_armprof_intercept(target: Any, interceptor: Interceptor) -> object:
     if not is_instance(target, "pyopencl", "CommandQueue"):
         return None
     cl = sys.modules["pyopencl"]
@@ -39,14 +39,14 @@ def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> 
         for queue in queues:
             queue.finish()
         for record, name, sizes, enqueued, event in finished:
-            # The device's clock has an origin of its own, so only differences carry over.
+            # The device's clock has another origin than the host's, so use only differences.
             times = event.profile
             waited = times.start - times.queued
             record._share_details(name)
             duration, start = times.end - times.start, enqueued + waited
             record(name, duration, details=sizes, lane=lane, start=start, queue_wait=waited)
 
-    # Calling a kernel object goes through the extension module, not the package.
+    # Calling a kernel object uses the extension module's function, so patch that too.
     for module in (cl, cl._cl):
         patch(interceptor, module, "enqueue_nd_range_kernel", enqueue)
     interceptor.synchronise_with(synchronise)

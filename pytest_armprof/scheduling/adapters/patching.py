@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 from pytest_armprof.profiling.scopes import AnyDetails
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 
 
 def is_instance(target: object, module: str, name: str) -> bool:
     return isinstance(target, getattr(sys.modules.get(module), name, ()))
 
 
-def patch(interceptor: SchedulerInterceptor, owner: object, name: str, value: object) -> None:
+def patch(interceptor: Interceptor, owner: object, name: str, value: object) -> None:
     """Set an attribute until interception ends."""
     if name in vars(owner):
         interceptor.on_close(functools.partial(setattr, owner, name, vars(owner)[name]))
@@ -24,7 +24,7 @@ def patch(interceptor: SchedulerInterceptor, owner: object, name: str, value: ob
 
 
 def time_method(
-    interceptor: SchedulerInterceptor, owner: object, method: str, details: AnyDetails | None = None
+    interceptor: Interceptor, owner: object, method: str, details: AnyDetails | None = None
 ) -> None:
     """Record each call of a method as one kernel."""
     original, name = getattr(owner, method), f"{type(owner).__name__}.{method}"

@@ -11,15 +11,15 @@ from typing import Any
 
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.profiling.clock import now
+from pytest_armprof.scheduling.adapters.interface import Interceptor
 from pytest_armprof.scheduling.adapters.patching import is_instance
-from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 _LAYER = "armprof-layer:"
 # PyTorch has one profiler for the process.
 _profiling = threading.Lock()
 
 
-def pytest_armprof_intercept(target: Any, interceptor: SchedulerInterceptor) -> object:
+def pytest_armprof_intercept(target: Any, interceptor: Interceptor) -> object:
     if not is_instance(target, "torch.nn", "Module"):
         return None
     torch = sys.modules["torch"]
@@ -53,7 +53,7 @@ def _waiter(torch: Any, device: Any) -> Callable[[], object]:
 
 @cache
 def _warm_up_profiler() -> None:
-    """Its first start takes seconds, which must not pass for the model's first call."""
+    """The profiler's first start takes seconds, which must not count as the model's time."""
     if not _is_profiler_running():
         with sys.modules["torch"].autograd.profiler.profile():
             pass
@@ -64,15 +64,17 @@ def _is_profiler_running() -> bool:
 
 
 @contextmanager
-def _forward_pass(model: Any, interceptor: SchedulerInterceptor) -> Iterator[None]:
+def _forward_pass(model: Any, interceptor: Interceptor) -> Iterator[None]:
     name = f"{type(model).__name__}.forward"
     if interceptor.timing or _is_profiler_running() or not _profiling.acquire(blocking=False):
         with interceptor.kernel(name):
             yield
         return
     try:
-        profile = sys.modules["torch"].autograd.profiler.profile(record_shapes=True)
-        with profile, _layers_marked(model), interceptor.kernel(name):
+        torch = sys.modules["torch"]
+        about = {"PyTorch threads": torch.get_num_threads()}
+        profile = torch.autograd.profiler.profile(record_shapes=True)
+        with profile, _layers_marked(model), interceptor.kernel(name, details=about):
             record, start = interceptor.recorder(), now()
             yield
     finally:
@@ -103,7 +105,7 @@ def _operators(event: Any, layer: str) -> Iterator[tuple[str, Any]]:
 
 @contextmanager
 def _layers_marked(model: Any) -> Iterator[None]:
-    # Global hooks, because a hook on a layer of its own turns off a transformer's fast path.
+    # Global hooks, because a hook on a single layer turns off a transformer's fast path.
     torch, thread = sys.modules["torch"], threading.get_ident()
     names = {id(module): name for name, module in model.named_modules() if name}
     marks = []
