@@ -35,7 +35,7 @@ _ELEMENTS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong"}
 
 @cache
 def working_context() -> Any:
-    """A context on the first device that can build a kernel, GPUs first. Some only get listed."""
+    """A context on the first device that can build a kernel, GPUs first. Not all can."""
     try:
         import pyopencl as cl
     except ImportError:

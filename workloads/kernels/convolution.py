@@ -78,7 +78,7 @@ def depthwise_conv2d(
             band = output[image, first:end]
             sums = np.empty(band.shape, filters.dtype) if int8 else band
             if stride[1] == 1:
-                # A row of pixels is then one run of values, which einsum does not see by itself.
+                # A row of pixels is then contiguous. einsum is faster if given it as one axis.
                 rows = np.moveaxis(patches, 1, 3).reshape(len(band), *row_filters.shape)
                 np.einsum("yijk,ijk->yk", rows, row_filters, out=sums.reshape(len(band), -1))
             else:

@@ -1,4 +1,4 @@
-"""Handing a function over a range of rows to the scheduler, as a kernel."""
+"""Running a function of a range of rows on the scheduler, as a kernel."""
 
 from __future__ import annotations
 

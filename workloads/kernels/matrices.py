@@ -37,7 +37,7 @@ def softmax(logits: Tensor, *, beta: float = 1.0) -> Tensor:
     """
     int8 = is_int8("softmax", logits, rank=None)
     if not logits.ndim or not logits.shape[-1]:
-        raise ValueError(f"softmax needs a last axis with something on it, not {logits.shape}")
+        raise ValueError(f"softmax needs a last axis that is not empty, not {logits.shape}")
     rows = logits.reshape(-1, logits.shape[-1])
     output = np.empty(logits.shape, logits.dtype)
 

@@ -58,9 +58,9 @@ class Arithmetic:
     def output(self, *shape: int) -> Tensor:
         if self.bias is not None and self.bias.shape != shape[-1:]:
             raise ValueError(f"the bias must have shape {shape[-1:]}, not {self.bias.shape}")
-        return np.empty(
-            shape, np.int8 if self.requantise else np.int32 if self.int8 else np.float32
-        )
+        if self.requantise:
+            return np.empty(shape, np.int8)
+        return np.empty(shape, np.int32 if self.int8 else np.float32)
 
     def widen(self, values: Tensor) -> Tensor:
         """Input as float32, less its zero point, so that padding with zeros is right."""

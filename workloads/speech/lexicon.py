@@ -11,7 +11,7 @@ from armprof_workloads.speech.features import Floats
 from pytest_armprof import ArmprofError
 
 _GAP = 0
-# The log odds against each further word, so that a breath is not heard as a short one.
+# Subtracted from the log probability for each word, so that a breath is not heard as a short word.
 _WORD_PENALTY = 2.0
 
 

@@ -1,4 +1,4 @@
-"""Listen for the trigger word, then recognise what follows it."""
+"""Listen for the trigger word, then recognise what follows it until the speaker stops."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ import numpy as np
 from armprof_workloads.speech.features import SAMPLE_RATE
 from armprof_workloads.speech.keywords import WINDOW, Keyword, KeywordSpotter
 from armprof_workloads.speech.recogniser import Recogniser
+from armprof_workloads.speech.utterances import next_utterance, peak_level
 from armprof_workloads.speech.wav import Audio, WavFile
 from pytest_armprof import ArmprofError, scope
+
+# How long to wait for a command after a trigger word that was said by itself.
+_WAIT = 3 * SAMPLE_RATE
+_WORDS_IN_A_WINDOW = 3
 
 
 class Transcriber(Protocol):
@@ -60,11 +65,30 @@ class Pipeline:
                         break
             else:
                 return Heard(tuple(keywords), None, "")
-        rest = round(keyword.start * SAMPLE_RATE) + WINDOW
-        if rest >= len(samples):
-            return Heard(tuple(keywords), keyword, "")
         with scope("asr"):
-            return Heard(tuple(keywords), keyword, self._recogniser.transcribe(samples, rest))
+            text = self._command(samples, round(keyword.start * SAMPLE_RATE))
+        return Heard(tuple(keywords), keyword, text)
+
+    def _command(self, audio: Audio, window: int) -> str:
+        """The words after the trigger, which was spotted in the second from sample ``window``.
+
+        That second may also hold the command's first words, so it is transcribed too.
+        """
+        peak = peak_level(audio[window : window + WINDOW])
+        utterance = next_utterance(audio, window, WINDOW, peak)
+        if utterance is None:
+            return ""
+        words = _after(self._trigger, self._recogniser.transcribe(utterance).split())
+        if not words and (command := next_utterance(audio, utterance.stop, _WAIT, peak)):
+            return self._recogniser.transcribe(command)
+        return " ".join(words)
+
+
+def _after(trigger: str, words: list[str]) -> list[str]:
+    """If the recogniser misheard the trigger, it is taken to be the first word."""
+    first_words = [word.lower() for word in words[:_WORDS_IN_A_WINDOW]]
+    position = first_words.index(trigger) if trigger in first_words else 0
+    return words[position + 1 :]
 
 
 def as_audio(audio: Audio | str | os.PathLike[str]) -> Audio:

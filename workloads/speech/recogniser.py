@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -26,7 +27,7 @@ VOCABULARY = tuple(
 
 
 class Recogniser:
-    """Hears the words of ``vocabulary``. With None it spells freely, and less well."""
+    """Hears the words of ``vocabulary``. With None it decodes letter by letter, less well."""
 
     def __init__(self, vocabulary: Sequence[str] | None = VOCABULARY) -> None:
         self._network = network.load("asr")
@@ -67,7 +68,7 @@ class _GreedyDecoder:
 
 
 def window_count(samples: int) -> int:
-    return 1 - (-max(0, samples - WINDOW) // STRIDE)
+    return 1 + math.ceil(max(0, samples - WINDOW) / STRIDE)
 
 
 def without_context(scores: Floats, *, first: bool, last: bool) -> Floats:

@@ -89,12 +89,12 @@ class WavFile:
     def _read_header(self, file: BinaryIO, size: int) -> None:
         start = file.read(12)
         if not start:
-            raise self._refusal("is empty", "record it again")
+            raise self._error("is empty", "record it again")
         if (
             not (b"RIFF".startswith(start[:4]) or start[:4] == b"RF64")
             or start[8:] != b"WAVE"[: len(start[8:])]
         ):
-            raise self._refusal("is not a WAV file")
+            raise self._error("is not a WAV file")
         for _ in range(_MOST_CHUNKS):
             header = file.read(8)
             if len(header) < 8:
@@ -107,11 +107,11 @@ class WavFile:
             if name == b"fmt ":
                 self._read_format(file.read(min(length, 40)))
             file.seek(after)
-        raise self._refusal("is cut off before its audio begins", "copy or record it again")
+        raise self._error("is cut off before its audio begins", "copy or record it again")
 
     def _read_format(self, chunk: bytes) -> None:
         if len(chunk) < 16:
-            raise self._refusal("is cut off in its header", "copy or record it again")
+            raise self._error("is cut off in its header", "copy or record it again")
         self._encoding, self._channels, self._rate, _, _, bits = struct.unpack_from(
             "<HHIIHH", chunk
         )
@@ -119,27 +119,27 @@ class WavFile:
             self._encoding = int.from_bytes(chunk[24:26], "little")
         self._width = (bits + 7) // 8
         if self._width not in {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}.get(self._encoding, ()):
-            raise self._refusal(f"is neither PCM nor float (format {self._encoding}, {bits} bits)")
+            raise self._error(f"is neither PCM nor float (format {self._encoding}, {bits} bits)")
         if self._rate not in _RATES or not 0 < self._channels <= _MOST_CHANNELS:
-            raise self._refusal(
+            raise self._error(
                 f"has {self._channels} channels at {self._rate} Hz; the limits are "
                 f"{_MOST_CHANNELS} channels and {_RATES[0]} to {_RATES[-1]} Hz"
             )
 
     def _locate_samples(self, offset: int, declared: int, present: int) -> None:
         if not self._rate:
-            raise self._refusal("does not say what format its audio is in")
+            raise self._error("does not say what format its audio is in")
         if present < declared < _UNKNOWN_FROM:
-            raise self._refusal(
+            raise self._error(
                 f"is cut off: it has {present} of its {declared} bytes of audio",
                 "copy or record it again",
             )
         self._offset = offset
         self._frames = min(declared or present, present) // (self._width * self._channels)
         if not len(self):
-            raise self._refusal("holds no audio", "record it again")
+            raise self._error("holds no audio", "record it again")
 
-    def _refusal(self, problem: str, advice: str = "") -> ArmprofError:
+    def _error(self, problem: str, advice: str = "") -> ArmprofError:
         advice = advice or "convert it, for example with: ffmpeg -i INPUT -ar 16000 -ac 1 out.wav"
         return ArmprofError(f"{self.path} {problem}; {advice}")
 
