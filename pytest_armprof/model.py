@@ -248,6 +248,13 @@ class Change:
     old: float
     new: float
     interval: tuple[float, float] | None = None
+    # Its path on the old side, if that was another.
+    old_path: str | None = None
+    # Each side's shapes, types and parameters, if they differ.
+    old_details: dict[str, Any] = field(default_factory=dict)
+    new_details: dict[str, Any] = field(default_factory=dict)
+    # On an added operator: the name of the old operator that included its work.
+    unfused_from: str | None = None
 
 
 @dataclass(frozen=True)
@@ -353,6 +360,8 @@ class Benchmark:
     cpu_share: float = 0.0
     spread: float = 0.0
     parallelism: float = 1.0
+    # The size of each library's thread pool while it was timed.
+    threads: dict[str, int] = field(default_factory=dict)
     probes: dict[str, float] = field(default_factory=dict)
     # Why it is uncompared, and what to do about that.
     reason: str | None = None

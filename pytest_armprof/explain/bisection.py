@@ -9,8 +9,8 @@ from typing import Literal
 
 from pytest_armprof.model import Benchmark
 
-# So much of a slowdown in one half is worth following there, even if it is under the limit.
-_BULK = 0.7
+# A half with this share of the slowdown is searched, even if it is under the limit.
+_LARGE_SHARE = 0.7
 _MOST_GATES = 80
 
 
@@ -18,8 +18,8 @@ _MOST_GATES = 80
 class Rise:
     """A slowdown after ``good`` and up to ``bad``.
 
-    A step is one commit's. A creep is spread over them. A gap is among commits that cannot run,
-    or that there was no time to tell apart.
+    A "step" came in one commit, and a "creep" is spread over several. A "gap" came in one of
+    several commits that cannot run, or that the search had no time to tell apart.
     """
 
     kind: Literal["step", "creep", "gap"]
@@ -37,9 +37,10 @@ class Rise:
 
 
 class Bisection:
-    """``gate`` compares two commits, and is told whether to explain. With None, the new cannot run.
+    """A binary search for the commits that made a benchmark slower.
 
-    ``branch_of`` gives the line of commits that a merge brought in, after where it branched off.
+    ``gate(old, new, explain)`` compares two commits, and returns None if the new one cannot run.
+    ``branch_of(parent, merge)`` gives the commits that a merge brought in, from the branch point.
     """
 
     def __init__(
@@ -51,14 +52,14 @@ class Bisection:
         self.skipped: set[str] = set()
 
     def search(self, line: Sequence[str], whole: Benchmark) -> list[Rise]:
-        """``whole`` is the last commit against the first. Both of those can run."""
+        """``whole`` compares the last commit with the first. Both of those can run."""
         rise = Rise("gap", line[0], line[-1], whole)
         if len(line) == 2:
             return self._within_merge(rise) or [replace(rise, kind="step")]
         for middle in _middles(len(line)):
             if self._gates > _MOST_GATES:
                 break
-            # Each half is measured, so no verdict rests on an earlier one's being right.
+            # Measure both halves, so that one wrong verdict cannot mislead the search.
             halves = line[: middle + 1], line[middle:]
             if line[middle] in self.skipped or (first := self._measure(halves[0])) is None:
                 self.skipped.add(line[middle])
@@ -90,7 +91,7 @@ class Bisection:
 
 
 def _middles(count: int) -> Iterator[int]:
-    """Commits that cannot run come in stretches, so the tries move away ever faster."""
+    """Indexes to split at. Broken commits come in runs, so the distance tried doubles."""
     middle = count // 2
     steps = (middle + sign * 2**power for power in range(count.bit_length()) for sign in (-1, 1))
     return (n for n in dict.fromkeys([middle, *steps, *range(count)]) if 0 < n < count - 1)
@@ -98,11 +99,11 @@ def _middles(count: int) -> Iterator[int]:
 
 def _is_worth_following(half: Benchmark, whole: Benchmark) -> bool:
     change, limit = math.log(half.ratio or 1), math.log1p(half.threshold or 0)
-    return change > limit or change > max(_BULK * math.log(whole.ratio or 1), limit / 2)
+    return change > limit or change > max(_LARGE_SHARE * math.log(whole.ratio or 1), limit / 2)
 
 
 def _summed_up(found: list[Rise], whole: Rise) -> list[Rise]:
-    """With no step in it, the whole is one creep."""
+    """Those over the limit. If none is a step or a gap, the whole range is one creep."""
     limit = 1 + (whole.benchmark.threshold or 0)
     found = [rise for rise in found if rise.ratio > limit]
     if any(rise.kind != "creep" for rise in found):

@@ -44,7 +44,7 @@ class Edits:
         return name in self.new(file).functions and name not in self.old(file).functions
 
     def line_now(self, file: str, line: int) -> int:
-        """Where an old line is now, or what has taken its place."""
+        """The new number of an old line, or that of the line which replaced it."""
         for kind, start, end, new_start, _ in self._opcodes(file):
             if start < line <= end:
                 return new_start + line - start if kind == "equal" else new_start + 1
@@ -66,11 +66,12 @@ class Edits:
     def of_function(self, file: str, name: str) -> list[Edit]:
         return [edit for edit in self.in_file(file) if edit.function == name]
 
-    def bearing_on(self, file: str, name: str, line: int) -> list[Edit]:
-        """A function's edits that could make that line of it slower, or be run more often."""
+    def affecting(self, file: str, name: str, line: int) -> list[Edit]:
+        """A function's edits that could make that line of it slower, or run it more often."""
         source, edits = self.new(file), self.of_function(file, name)
         spans = [s for s in source.statements_at(line) if source.function_at(s.start) == name]
-        inner = spans[name != MODULE :] or spans
+        # A function's first span is its own def line.
+        inner = spans if name == MODULE else spans[1:] or spans
         words = words_in(" ".join(source.lines[n - 1] for span in inner for n in span))
         direct = [edit for edit in edits if any(edit.shown.line in span for span in spans)]
         return direct or [
@@ -122,9 +123,14 @@ class Edits:
 
 
 def as_shown(edits: Iterable[Edit], near: int = 0) -> tuple[ChangedLine, ...]:
-    """In their order, and if there are many, those nearest to that line."""
+    """The lines to print, in file order. If there are many, those nearest to line ``near``."""
     lines = [*dict.fromkeys(edit.shown for edit in edits)]
-    by_distance = sorted(lines, key=lambda c: (abs(c.line - near) if near else 0) + 2 * c.removed)
+
+    def distance(line: ChangedLine) -> int:
+        lines_away = abs(line.line - near) if near else 0
+        return lines_away + 2 if line.removed else lines_away
+
+    by_distance = sorted(lines, key=distance)
     lines = [line for line in lines if line in by_distance[:_MOST_LINES]]
     texts = dedent("\n".join(line.text.expandtabs(4) for line in lines)).split("\n")
     return tuple(

@@ -1,6 +1,13 @@
-"""Package versions and thread counts that differ."""
+"""Package versions and thread counts."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from pytest_armprof.model import Description
+
+# How the name of a thread pool's size ends, as in "openblas threads".
+THREADS = " threads"
 
 
 def environment_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
@@ -8,3 +15,27 @@ def environment_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
         f"{k} {old[k]} -> {new[k]}" for k in sorted(old.keys() & new.keys()) if old[k] != new[k]
     ]
     return [f"The environment differs: {', '.join(changed)}."] if changed else []
+
+
+def threads_used(
+    environment: Mapping[str, str], details: Iterable[Description], *, limited_to_one: bool
+) -> dict[str, int]:
+    """The size of each thread pool while a benchmark was timed, by library.
+
+    The environment has the usual sizes of the BLAS and OpenMP pools, which the gate may have
+    limited to one thread. A runtime's adapter gives its own in its kernel's details.
+    """
+    pools = _pools(environment)
+    if limited_to_one:
+        pools = dict.fromkeys(pools, 1)
+    for description in details:
+        pools |= _pools(description.values)
+    return pools
+
+
+def _pools(values: Mapping[str, object]) -> dict[str, int]:
+    return {
+        key.removesuffix(THREADS): int(str(value))
+        for key, value in values.items()
+        if key.endswith(THREADS) and str(value).isdecimal() and int(str(value)) > 0
+    }

@@ -1,4 +1,4 @@
-"""What was seen of one slower call, and what differs between its two sides."""
+"""The input for explaining one slower call: both sides' profiles, and what differs."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.tallies import Namer, Place, Tally, growth
+from pytest_armprof.explain.tallies import Namer, Place, TimeProfile, growth
 from pytest_armprof.units import percent, quantity
 from pytest_armprof.workers.lenses.sightings import Sighting
 
-#: Nothing is named for less than so much of the increase, nor called sure for less than so much.
+# The share of the increase that a cause needs to be named, and to be called sure.
 NOTABLE, MOST = 0.3, 0.5
 
 
@@ -22,19 +22,20 @@ class Findings:
     sightings: tuple[Sequence[Sighting], Sequence[Sighting]]
     namers: tuple[Namer, Namer]
     edits: Edits
-    # What else changed: by top-level module, a package and its versions; build inputs; data.
+    # By top-level module, each changed package with its old and new version.
     packages: Mapping[str, str]
+    # The changed build inputs, and the changed data files.
     inputs: Sequence[str]
     data: Sequence[str]
 
-    def through(self, *lenses: str) -> list[list[Sighting]]:
-        return [[seen for seen in side if seen.lens in lenses] for side in self.sightings]
+    def of_kind(self, *kinds: str) -> list[list[Sighting]]:
+        return [[raw for raw in side if raw.kind in kinds] for side in self.sightings]
 
 
 @dataclass(frozen=True)
-class Contrast:
-    old: Tally
-    new: Tally
+class ProfileDiff:
+    old: TimeProfile
+    new: TimeProfile
 
     @property
     def increase(self) -> float:
@@ -43,9 +44,9 @@ class Contrast:
     def grown(self, place: Place) -> float:
         return self.new.total.get(place, 0) - self.old.total.get(place, 0)
 
-    def credited(self, among: set[Place]) -> dict[Place, float]:
-        """The growth that is more than chance, for the innermost of those places in each stack."""
-        old, new = self.old.credited(among), self.new.credited(among)
+    def attributed(self, among: set[Place]) -> dict[Place, float]:
+        """The notable growth of each place, giving each stack to the innermost of ``among``."""
+        old, new = self.old.attributed(among), self.new.attributed(among)
         return {
             place: amount
             for place, amount in growth(old, new).items()
@@ -53,6 +54,7 @@ class Contrast:
         }
 
     def is_notable(self, before: float, after: float) -> bool:
+        """Whether the growth is a large part of the increase, and more than sampling error."""
         errors = (
             math.sqrt(max(time * (side.whole - time), 0) / side.samples)
             for time, side in ((before, self.old), (after, self.new))

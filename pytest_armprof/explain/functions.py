@@ -1,4 +1,4 @@
-"""Blaming a Python function: one that the change added or edited, or where the time grew."""
+"""Finding the Python function that caused a slowdown."""
 
 from __future__ import annotations
 
@@ -6,85 +6,90 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from pytest_armprof.explain.edits import Edit, Edits, as_shown
-from pytest_armprof.explain.findings import MOST, Contrast
+from pytest_armprof.explain.findings import MOST, ProfileDiff
 from pytest_armprof.explain.sources import MODULE, words_in
-from pytest_armprof.explain.tallies import Place, Trail, growth
+from pytest_armprof.explain.tallies import Place, Stack, growth
 from pytest_armprof.model import Cause, FunctionChange
 
 _MOST_FUNCTIONS = 60
-_OFTENER = 1.25
-# A diff of no more lines than this is shown whole, where nothing says which of them matter.
+# The factor by which a call count must grow to be mentioned.
+_MORE_CALLS = 1.25
+# A diff of at most this many lines is shown whole.
 _SMALL_DIFF = 6
 
 
 class Functions:
-    def __init__(self, contrast: Contrast, edits: Edits) -> None:
-        self._contrast, self._edits = contrast, edits
-        self._old, self._new = contrast.old, contrast.new
+    def __init__(self, diff: ProfileDiff, edits: Edits) -> None:
+        self._diff, self._edits = diff, edits
+        self._old, self._new = diff.old, diff.new
         self._ours = {p for p in (*self._old.total, *self._new.total) if not p.module}
         #: The function that ``edited`` or ``unedited`` has named.
         self.named: Place | None = None
 
     @property
     def edited_count(self) -> int:
-        """Among the functions that were sampled or traced."""
+        """How many of the sampled or traced functions were edited."""
         ran = {*self._ours, *self._old.calls, *self._new.calls}
         return sum(self._is_edited(place) for place in ran if not place.module)
 
     def edited(self) -> Cause | None:
-        """Time goes to the innermost edited function, unless no edit there bears on its line."""
+        """The innermost edited function that grew, if an edit in it can affect its slowest line."""
         suspects = {place for place in self._ours if self._is_suspect(place)}
-        while credited := self._contrast.credited(suspects):
-            place, amount = next(iter(credited.items()))
+        while attributed := self._diff.attributed(suspects):
+            place, amount = next(iter(attributed.items()))
             line = self._hottest_line(place, suspects)
             if self._is_added(place):
                 edits = self._edits.of_function(place.file, place.name)
                 amount = min(amount, self._grown_around(place))
             else:
-                edits = self._edits.bearing_on(place.file, place.name, line)
-            if edits and self._contrast.is_notable(0, amount):
+                edits = self._edits.affecting(place.file, place.name, line)
+            if edits and self._diff.is_notable(0, amount):
                 return self._blame(place, amount, line, edits, suspects)
             suspects.remove(place)
         return self._unsampled()
 
     def unedited(self) -> Cause | None:
-        """Where the time grew, with the edits elsewhere that may have done that."""
-        if not (credited := self._contrast.credited(self._ours)):
+        """The function that grew most, with the edits elsewhere that may have caused it."""
+        if not (attributed := self._diff.attributed(self._ours)):
             return None
-        place, amount = next(iter(credited.items()))
+        place, amount = next(iter(attributed.items()))
         self.named, line = place, self._hottest_line(place, self._ours)
         edits = self._related(place)
         ending = "; it uses what these lines set" if edits else ""
         if not edits and len(self._edits.every) <= _SMALL_DIFF:
             edits = self._edits.every
         state = "was edited elsewhere" if self._is_edited(place) else "did not change"
-        if times := self._oftener(place):
+        if times := self._call_ratio(place):
             state += f", and is called {_times(times)} as often"
         summary = (
-            f"{_label(place, line)} adds {self._contrast.in_words(amount)}, "
-            f"though it {state}{ending}."
+            f"{_label(place, line)} adds {self._diff.in_words(amount)}, though it {state}{ending}."
         )
-        return Cause(summary, _name(place), self._contrast.share(amount), False, as_shown(edits))
+        return Cause(summary, _name(place), self._diff.share(amount), False, as_shown(edits))
 
     def table(self) -> tuple[FunctionChange, ...]:
         """The one that was named, then those that grew most, then the heaviest."""
-        own = self._old.credited(self._ours), self._new.credited(self._ours)
+        own = self._old.attributed(self._ours), self._new.attributed(self._ours)
         grown = sorted(self._ours, key=lambda place: own[0][place] - own[1][place])
         heaviest = sorted(self._ours, key=lambda place: -self._new.total.get(place, 0))
         places = [*dict.fromkeys(filter(None, (self.named, *grown[:10], *heaviest)))]
         changes = []
         for place in places[:_MOST_FUNCTIONS]:
-            sides = self._old, self._new
             nodes = self._edits.new(place.file).functions.get(place.name)
             caller = next(iter(growth({}, self._new.callers(place))), None)
-            old, new = (side.total.get(place) or side.traced.get(place, 0) for side in sides)
-            about = place.name, place.file, nodes[0].lineno if nodes else 0
-            times = old, new, own[0][place], own[1][place]
-            calls = self._old.calls.get(place, 0), self._new.calls.get(place, 0)
-            called_by = f"{caller.file}:{caller.name}" if caller else None
-            changes.append(
-                FunctionChange(*about, *times, *calls, self._is_edited(place), called_by)
+            change = FunctionChange(
+                name=place.name,
+                file=place.file,
+                line=nodes[0].lineno if nodes else 0,
+                old=self._old.total.get(place) or self._old.traced.get(place, 0),
+                new=self._new.total.get(place) or self._new.traced.get(place, 0),
+                old_own=own[0][place],
+                new_own=own[1][place],
+                old_calls=self._old.calls.get(place, 0),
+                new_calls=self._new.calls.get(place, 0),
+                edited=self._is_edited(place),
+                caller=f"{caller.file}:{caller.name}" if caller else None,
             )
+            changes.append(change)
         return tuple(changes)
 
     def _is_edited(self, place: Place) -> bool:
@@ -94,28 +99,31 @@ class Functions:
         return self._is_edited(place) and self._edits.is_added(place.file, place.name)
 
     def _is_suspect(self, place: Place) -> bool:
-        """An edit does not make a function guilty of being called more often, or at all."""
+        """Whether it was edited, and did not grow only because it is called more often."""
         if not self._is_edited(place):
             return False
         before, after = self._old.total.get(place, 0), self._new.total.get(place, 0)
         if not (before or self._old.calls.get(place)):
             return self._is_added(place) or not self._is_newly_called(place)
-        if (times := self._oftener(place)) and not self._recurses(place):
+        if (times := self._call_ratio(place)) and not self._recurses(place):
             return after - before * times > MOST * (after - before)
         return True
 
     def _is_newly_called(self, place: Place) -> bool:
-        """Otherwise the old side may have had it cached, or got through it between two samples."""
+        """Whether an edit in a caller explains why only the new side's profile has it.
+
+        If not, the old side may have cached its result, or run it too quickly to be sampled.
+        """
         if any(e.shown.text.strip()[0] == "@" for e in self._edits.of_function(*place[:2])):
             return False
         way = takewhile(lambda step: step[0] != place, self._heaviest_path(place))
         return any(
-            self._edits.bearing_on(caller.file, caller.name, line)
+            self._edits.affecting(caller.file, caller.name, line)
             for caller, line in way
             if not caller.module and self._is_edited(caller)
         )
 
-    def _heaviest_path(self, place: Place) -> Trail:
+    def _heaviest_path(self, place: Place) -> Stack:
         paths = self._new.paths
         return max((p for p in paths if place in dict(p)), key=paths.__getitem__, default=())
 
@@ -123,13 +131,13 @@ class Functions:
         return any(len({n for p, n in path if p == place}) > 1 for path in self._new.paths)
 
     def _grown_around(self, added: Place) -> float:
-        """An added function that only replaces other work does not make its caller grow."""
+        """The growth of its nearest callers that are not new. It may only replace other work."""
         seen = {added}
         while callers := [c for c in growth({}, self._new.callers(added)) if c not in seen]:
             if older := [caller for caller in callers if not self._is_added(caller)]:
-                return sum(map(self._contrast.grown, older))
+                return sum(map(self._diff.grown, older))
             seen.add(added := callers[0])
-        return self._contrast.increase
+        return self._diff.increase
 
     def _hottest_line(self, place: Place, among: set[Place]) -> int:
         by_line = (side.by_line(place, among) for side in (self._old, self._new))
@@ -138,33 +146,33 @@ class Functions:
     def _blame(
         self, place: Place, amount: float, line: int, edits: list[Edit], among: set[Place]
     ) -> Cause:
-        self.named, contrast = place, self._contrast
+        self.named, diff = place, self._diff
         below = growth(*(side.below(place, among) for side in (self._old, self._new)))
         heavy = [inner for inner, grown in below.items() if grown > MOST * amount]
         state = "is new" if self._is_added(place) else "was edited"
         how = next(self._how(place, heavy), "")
-        summary = f"{_label(place, line)} {state}, and adds {contrast.in_words(amount)}{how}."
-        # The line that was edited may only lead to code that another edit has slowed.
-        rivals = [p for p in heavy if not (p.module or self._oftener(p)) and self._related(p)]
-        is_sure = contrast.share(amount) >= MOST and not any(map(self._old.total.get, rivals))
+        summary = f"{_label(place, line)} {state}, and adds {diff.in_words(amount)}{how}."
+        # The edited line may only call code that another edit made slower.
+        rivals = [p for p in heavy if not (p.module or self._call_ratio(p)) and self._related(p)]
+        is_sure = diff.share(amount) >= MOST and not any(map(self._old.total.get, rivals))
         if not self._is_added(place):
             every = self._edits.of_function(place.file, place.name)
             edits = every if len(every) <= _SMALL_DIFF else edits
-        return Cause(summary, _name(place), contrast.share(amount), is_sure, as_shown(edits, line))
+        return Cause(summary, _name(place), diff.share(amount), is_sure, as_shown(edits, line))
 
     def _how(self, place: Place, heavy: list[Place]) -> Iterator[str]:
-        """``heavy`` is what it calls that has most of its growth."""
+        """Endings for the summary, best first. ``heavy`` are callees with most of its growth."""
         outermost = sorted(heavy, key=self._depth)
         for inner in outermost:
             if inner.name == MODULE and not self._old.total.get(inner):
                 yield f": it now imports {inner.module or inner.file}"
         for inner in outermost:
-            if times := self._oftener(inner):
+            if times := self._call_ratio(inner):
                 yield f": it calls {inner.name} {_times(times)} as often"
         if self._is_added(place) and (callers := growth({}, self._new.callers(place))):
             calls = self._new.calls.get(place, 0)
             verb = "imports" if place.name == MODULE else "calls"
-            often = f" {calls:,.0f} times" * (calls >= 2)
+            often = f" {calls:,.0f} times" if calls >= 2 else ""
             yield f": {_name(next(iter(callers)))} {verb} it{often}"
         for inner in (inner for inner in outermost if inner.name[:1] != "<"):
             yield f", most of it in {inner.name} ({inner.file})"
@@ -173,13 +181,13 @@ class Functions:
         places = ([*dict(path)] for path in self._new.paths)
         return min(path.index(place) for path in places if place in path)
 
-    def _oftener(self, place: Place) -> float | None:
+    def _call_ratio(self, place: Place) -> float | None:
         """How many times as often it is now called, if that is clearly more."""
         before, after = self._old.calls.get(place, 0), self._new.calls.get(place, 0)
-        return after / before if before and after > _OFTENER * before else None
+        return after / before if before and after > _MORE_CALLS * before else None
 
     def _related(self, place: Place) -> list[Edit]:
-        """The edits in other functions that set a name which it, or the way to it, uses."""
+        """The edits elsewhere that set a name which this function or a call to it uses."""
         source = self._edits.new(place.file)
         nodes = source.functions.get(place.name, ())
         texts = [text for n in nodes for text in source.lines[n.lineno - 1 : n.end_lineno]]
@@ -191,18 +199,17 @@ class Functions:
         return [edit for edit in found if (edit.shown.file, edit.function) not in ran]
 
     def _unsampled(self) -> Cause | None:
-        """A function with no call or loop in it is never interrupted, so only a tracer sees it."""
-        contrast = self._contrast
+        """An edited function that only cProfile saw. One with no call or loop is never sampled."""
+        diff = self._diff
         for place, amount in growth(self._old.traced, self._new.traced).items():
-            is_hidden = (
-                self._new.total.get(place, 0) < MOST * amount > MOST * MOST * contrast.increase
-            )
-            if is_hidden and not place.module and self._is_edited(place):
+            was_missed = self._new.total.get(place, 0) < MOST * amount
+            is_large = amount > MOST * diff.increase
+            if was_missed and is_large and not place.module and self._is_edited(place):
                 self.named, edits = place, self._edits.of_function(place.file, place.name)
                 line = edits[0].shown.line if edits else 0
                 summary = f"{_label(place, line)} was edited, and adds about "
-                summary += f"{contrast.in_words(amount)}."
-                return Cause(summary, _name(place), contrast.share(amount), False, as_shown(edits))
+                summary += f"{diff.in_words(amount)}."
+                return Cause(summary, _name(place), diff.share(amount), False, as_shown(edits))
         return None
 
 

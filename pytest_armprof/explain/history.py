@@ -78,26 +78,26 @@ def _series(files: Iterable[tuple[str, Report | Baseline]]) -> list[Series]:
         for benchmark in report.benchmarks:
             if benchmark.new is None:
                 continue
-            course = points.setdefault(key := (benchmark.id, machine, benchmark.unit), [])
+            history = points.setdefault(key := (benchmark.id, machine, benchmark.unit), [])
             point = label, report.created or "", benchmark.new
-            if label == UNCOMMITTED and course and course[-1][1:] == point[1:]:
+            if label == UNCOMMITTED and history and history[-1][1:] == point[1:]:
                 continue
             digests = _digests(content, benchmark)
             if any(
                 a and b and a != b for a, b in zip(last_seen.get(key, ()), digests, strict=False)
             ):
-                edits[key].append(len(course))
-            course.append(point)
+                edits[key].append(len(history))
+            history.append(point)
             last_seen[key], tests[key] = digests, benchmark.test
     found = []
-    for key, course in sorted(points.items()):
-        labels, dates, values = zip(*course, strict=True)
+    for key, history in sorted(points.items()):
+        labels, dates, values = zip(*history, strict=True)
         found.append(Series(*key, labels, dates, values, tuple(edits[key]), tests[key]))
     return found
 
 
 def _digests(content: Report | Baseline, benchmark: Benchmark) -> tuple[str | None, ...]:
-    """Of the benchmark's own code and input, as far as the file knows them."""
+    """The digests of the benchmark's own code and input. None where the file has none."""
     if isinstance(content, Baseline):
         return content.question, content.inputs, None if content.question else content.body
     return None, None, None, benchmark.call.shape if benchmark.call else None

@@ -16,7 +16,7 @@ MODULE = "<module>"
 _MOST_BYTES = 1 << 20
 _COMMENT = ("#", "//", "/*", "* ", "*/")
 _ATTRIBUTE = re.compile(r"(__attribute__\s*\(\(.*?\)\)+|__declspec\(.*?\))\s*")
-# How C, C++, Rust, Cython and Fortran begin a function, as far as one line can say.
+# The first line of a function in C, C++, Rust, Cython or Fortran.
 _NATIVE_FUNCTION = re.compile(
     r"\s*(?:pub\S* |unsafe |cp?def |def |fn |subroutine )[^(]*?(\w+)\s*[(<]"
     r"|(?:[A-Za-z_][^(=;]*?)?\b(\w+)\s*\((?!.*;\s*$)"
@@ -36,7 +36,11 @@ class Source:
             self.functions.setdefault(name, []).append(node)
 
     def function_at(self, line: int, called: str = "") -> str:
-        """``called`` is the name of the code that ran, as a def's own line is run from outside."""
+        """The innermost function that contains that line.
+
+        ``called`` is the name of the code that ran. It decides a def line, which the enclosing
+        code runs too.
+        """
         if self._module is None:
             texts = (_ATTRIBUTE.sub("", text[:300]) for text in reversed(self.lines[:line]))
             starts = map(_NATIVE_FUNCTION.match, texts)
@@ -46,14 +50,14 @@ class Source:
         return (named or around)[-1][0] if around and called != MODULE else MODULE
 
     def form(self, name: str) -> list[str]:
-        """What a formatter, a comment or a docstring leaves alone."""
+        """A function's code in a form that ignores formatting, comments and docstrings."""
         if name != MODULE:
             return [ast.dump(node) for node in self.functions.get(name, ())]
         own = (n for n in sorted(self.code) if self.function_at(n) == MODULE)
         return [self.lines[number - 1] for number in own]
 
     def statements_at(self, line: int) -> list[range]:
-        """The lines of the statement there, after the heads of the blocks that it is in."""
+        """The header lines of each block around that line, and then its own statement's lines."""
         return [head for node, whole, head in self._statements if line in whole]
 
     def names_set_at(self, line: int) -> set[str]:
@@ -79,13 +83,13 @@ class Source:
 
     @cached_property
     def _spans(self) -> list[tuple[str, Definition, range]]:
-        """Outer ones first."""
+        """Each function with its lines, outer ones first."""
         every = ((name, node) for name, nodes in self.functions.items() for node in nodes)
         return sorted(((*f, _lines_of(f[1])) for f in every), key=lambda span: span[2].start)
 
     @cached_property
     def _statements(self) -> list[tuple[ast.stmt, range, range]]:
-        """Outer ones first, each with all of its lines, and those before its body."""
+        """Each statement with all its lines and those before its body, outer ones first."""
         found = []
         for node in ast.walk(self._module) if self._module else ():
             if isinstance(node, ast.stmt) and hasattr(node, "lineno"):

@@ -1,4 +1,4 @@
-"""Blaming native code, by its symbols."""
+"""Finding the native function that caused a slowdown."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import re
 
 from pytest_armprof.checkouts.kinds import NATIVE_SOURCE
 from pytest_armprof.explain.edits import as_shown
-from pytest_armprof.explain.findings import MOST, Contrast, Findings
-from pytest_armprof.explain.tallies import Place, Tally, Trail
+from pytest_armprof.explain.findings import MOST, Findings, ProfileDiff
+from pytest_armprof.explain.tallies import Place, Stack, TimeProfile
 from pytest_armprof.model import Cause
 from pytest_armprof.workers.lenses import NATIVE
 from pytest_armprof.workers.lenses.sightings import Frames
@@ -18,13 +18,13 @@ _SYSTEM = re.compile(r"(ld|lib(c|m|pthread|ffi|python[\d.]*)|_ctypes)[-.]|python
 _DECORATION = re.compile(r"\(.*|<.*>|\.\w.*|::h[0-9a-f]{16}$")
 
 
-def contrast_of(findings: Findings, old: float, new: float) -> Contrast:
-    sides = zip(findings.through(NATIVE), (old, new), strict=True)
-    return Contrast(*(Tally(seen, _trail, whole) for seen, whole in sides))
+def native_diff(findings: Findings, old: float, new: float) -> ProfileDiff:
+    sides = zip(findings.of_kind(NATIVE), (old, new), strict=True)
+    return ProfileDiff(*(TimeProfile(seen, _stack, whole) for seen, whole in sides))
 
 
-def _trail(frames: Frames) -> Trail:
-    """The two sides' builds differ in their paths and addresses, so only the names count."""
+def _stack(frames: Frames) -> Stack:
+    """The two sides' builds differ in their paths and addresses, so keep only the names."""
     return tuple(
         (Place("", _DECORATION.sub("", name.replace("(anonymous namespace)::", ""))), line)
         for file, name, line, _ in frames
@@ -32,20 +32,20 @@ def _trail(frames: Frames) -> Trail:
     )
 
 
-def most_grown(contrast: Contrast) -> tuple[str, float] | None:
-    credited = contrast.credited({*contrast.old.total, *contrast.new.total})
-    return next(((place.name, amount) for place, amount in credited.items()), None)
+def most_grown(diff: ProfileDiff) -> tuple[str, float] | None:
+    attributed = diff.attributed({*diff.old.total, *diff.new.total})
+    return next(((place.name, amount) for place, amount in attributed.items()), None)
 
 
-def edited_symbol(findings: Findings, contrast: Contrast) -> Cause | None:
+def edited_symbol(findings: Findings, diff: ProfileDiff) -> Cause | None:
     sources = filter(NATIVE_SOURCE.fullmatch, findings.inputs)
     edits = [edit for file in sources for edit in findings.edits.in_file(file)]
-    names, every = {edit.function for edit in edits}, (*contrast.old.total, *contrast.new.total)
+    names, every = {edit.function for edit in edits}, (*diff.old.total, *diff.new.total)
     suspects = {place for place in every if place.name.rpartition("::")[2] in names}
-    for place, amount in contrast.credited(suspects).items():
+    for place, amount in diff.attributed(suspects).items():
         ours = [edit for edit in edits if edit.function == place.name.rpartition("::")[2]]
         summary = f"{place.name} ({ours[0].shown.file}:{ours[0].shown.line}) was edited, and adds "
-        summary += f"{contrast.in_words(amount)}."
-        share = contrast.share(amount)
+        summary += f"{diff.in_words(amount)}."
+        share = diff.share(amount)
         return Cause(summary, place.name, share, share >= MOST, as_shown(ours))
     return None

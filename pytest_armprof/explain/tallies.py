@@ -1,4 +1,4 @@
-"""One side's sightings as time by place, scaled to what the benchmark really took."""
+"""One side's raw profiles as time by function, scaled to the benchmark's measured time."""
 
 from __future__ import annotations
 
@@ -32,12 +32,13 @@ class Place(NamedTuple):
 
 
 Key = TypeVar("Key")
+# A place with a line number.
 Step = tuple[Place, int]
-Trail = tuple[Step, ...]
+Stack = tuple[Step, ...]
 
 
 class Namer:
-    """Turns one side's frames into steps, with the new side's names and line numbers."""
+    """Resolves one side's frames to functions, with the new side's names and line numbers."""
 
     def __init__(
         self, root: Path, copies: Mapping[str, str], edits: Edits, *, is_old: bool
@@ -45,10 +46,10 @@ class Namer:
         self._root, self._copies, self._edits, self._is_old = str(root), copies, edits, is_old
         self._steps, self._file = cache(self._steps_of), cache(self._project_file)
 
-    def path(self, frames: Frames) -> Trail:
+    def path(self, frames: Frames) -> Stack:
         return tuple(step for frame in frames for step in self._steps(frame))
 
-    def _steps_of(self, frame: Frame) -> Trail:
+    def _steps_of(self, frame: Frame) -> Stack:
         path, called, line, module = frame
         if (file := self._file(path)) is None:
             if path.startswith("<") or module.partition(".")[0] in _HARNESS:
@@ -78,24 +79,24 @@ class Namer:
         return None
 
 
-class Tally:
+class TimeProfile:
     """Times are for each call of the benchmark, and add up to ``whole``."""
 
     def __init__(
-        self, sightings: Sequence[Sighting], name: Callable[[Frames], Trail], whole: float
+        self, profiles: Sequence[Sighting], name: Callable[[Frames], Stack], whole: float
     ) -> None:
-        self.whole, self.samples = whole, sum(sighting.samples for sighting in sightings)
-        stacks = [stack for sighting in sightings for stack in sighting.stacks]
+        self.whole, self.samples = whole, sum(raw.samples for raw in profiles)
+        stacks = [stack for raw in profiles for stack in raw.stacks]
         scale = whole / (sum(weight for _, weight in stacks) or 1)
         self.paths = _summed((name(frames), weight * scale) for frames, weight in stacks)
         self.total = _summed((p, t) for path, t in self.paths.items() for p in {*dict(path)})
-        traced = [(name((f.frame,)), f) for sighting in sightings for f in sighting.functions]
+        traced = [(name((f.frame,)), f) for raw in profiles for f in raw.functions]
         # A lambda or a comprehension is part of its function, but is not a call of it.
         traced = [(path, f) for path, f in traced if path and f.frame[1][:1] != "<"]
         self.calls = _summed((path[-1][0], function.calls) for path, function in traced)
         self.traced = _summed((path[-1][0], function.total) for path, function in traced)
 
-    def credited(self, among: Container[Place]) -> defaultdict[Place | None, float]:
+    def attributed(self, among: Container[Place]) -> defaultdict[Place | None, float]:
         """Each stack's time, given to the innermost of those places in it."""
         innermost = (
             next((p for p, _ in reversed(path) if p in among), None) for path in self.paths
@@ -111,7 +112,7 @@ class Tally:
         return _summed((p, t) for path, at, t in found for p in dict(path[at + 1 :]))
 
     def callers(self, place: Place) -> defaultdict[Place, float]:
-        """In the project."""
+        """Its time by the nearest calling function in the project."""
         found = []
         for path, time in self.paths.items():
             places = [*dict(path)]
@@ -119,7 +120,7 @@ class Tally:
             found += [(caller, time) for caller in above if not caller.module][-1:]
         return _summed(found)
 
-    def _through(self, place: Place, among: Container[Place]) -> Iterator[tuple[Trail, int, float]]:
+    def _through(self, place: Place, among: Container[Place]) -> Iterator[tuple[Stack, int, float]]:
         for path, time in self.paths.items():
             at = next((n for n in reversed(range(len(path))) if path[n][0] in among), None)
             if at is not None and path[at][0] == place:
@@ -134,6 +135,6 @@ def _summed(pairs: Iterable[tuple[Key, float]]) -> defaultdict[Key, float]:
 
 
 def growth(old: Mapping[Key, float], new: Mapping[Key, float]) -> dict[Key, float]:
-    """Most grown first."""
+    """How much each key grew, most grown first."""
     grown = [(key, time - old.get(key, 0)) for key, time in new.items()]
     return dict(sorted(grown, key=lambda pair: round(pair[1]))[::-1])

@@ -6,12 +6,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pytest_armprof.model import Benchmark, Curve, changes_of, parent_in
+from pytest_armprof.explain import parts
+from pytest_armprof.model import Benchmark, Change, Curve, changes_of, parent_in
 
-# Narrower than this part of the whole, a frame could not be seen.
+# A box narrower than this fraction of the whole would be invisible.
 _NARROWEST = 0.004
 _DEEPEST = 30
 _MOST_DOTS = 60
+_TREND_OF_VERDICT: dict[str, parts.Trend] = {"regressed": "grew", "improved": "shrank"}
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,19 @@ class Frame:
     name: str
     old: float | None
     new: float
+    trend: parts.Trend
     width: float
     children: tuple[Frame, ...]
+
+
+@dataclass(frozen=True)
+class PairPlot:
+    """Each process pair's ratio with its position, and the positions of what they are held to."""
+
+    dots: tuple[tuple[float, float], ...]
+    no_change: float
+    limit: float
+    interval: tuple[float, float]
 
 
 def ratio_position(ratio: float, threshold: float) -> float:
@@ -32,12 +45,36 @@ def ratio_position(ratio: float, threshold: float) -> float:
     return round(50 + max(-48.0, min(48.0, 13 * math.asinh(thresholds))), 1)
 
 
+def pair_plot(benchmark: Benchmark) -> PairPlot | None:
+    """None unless its samples are pairs. The axis is logarithmic."""
+    old, new = benchmark.old_samples, benchmark.new_samples
+    are_pairs = benchmark.method == "paired" and len(old) == len(new) == benchmark.pairs
+    if not (are_pairs and old and all(old + new)):
+        return None
+    ratios = [after / before for before, after in zip(old, new, strict=True)]
+    limit = 1 + (benchmark.threshold or 0)
+    lowest, highest = min(*ratios, 1 / limit), max(*ratios, limit)
+    span = math.log(highest / lowest) or 1
+
+    def position(ratio: float) -> float:
+        visible = min(max(ratio, lowest), highest)
+        return round(6 + 88 * math.log(visible / lowest) / span, 1)
+
+    low, high = benchmark.interval or (benchmark.ratio or 1, benchmark.ratio or 1)
+    return PairPlot(
+        dots=tuple((ratio, position(ratio)) for ratio in sorted(ratios)),
+        no_change=position(1),
+        limit=position(limit),
+        interval=(position(low), position(high)),
+    )
+
+
 def dots(samples: Sequence[float], low: float, high: float) -> list[float]:
-    shown = sorted(samples)[:: -(-len(samples) // _MOST_DOTS) or 1]
+    shown = sorted(samples)[:: math.ceil(len(samples) / _MOST_DOTS) or 1]
     return [round(2 + 96 * (s - low) / (high - low), 1) if high > low else 50 for s in shown]
 
 
-def course(values: Sequence[float]) -> list[tuple[float, float]]:
+def history_line(values: Sequence[float]) -> list[tuple[float, float]]:
     """The points of a line chart that spans at least a tenth of its highest value."""
     high = max(values) or 1
     span = max(high - min(values), high / 10)
@@ -73,17 +110,17 @@ def curves(curve: Curve) -> dict[str, list[tuple[float, float, float, float]]]:
 
 def flame_of_parts(benchmark: Benchmark) -> Frame | None:
     changes = changes_of(benchmark)
-    values = {c.path: (c.old if benchmark.changes else None, c.new) for c in changes}
-    parents = {path: parent_in(values, path) for path in values}
-    names = {path: path[len(parent) + 1 :] if parent else path for path, parent in parents.items()}
-    return _flame(benchmark.old, benchmark.new or 0, values, parents, names)
+    names = parts.names(changes)
+    parents = {path: parent_in(names, path) for path in names}
+    whole = Change("all", benchmark.old or 0, benchmark.new or 0)
+    return _flame(benchmark, whole, changes, parents, names, is_compared=bool(benchmark.changes))
 
 
 def flame_of_functions(benchmark: Benchmark) -> Frame | None:
     """Each function is drawn once, under the caller that spends most in it."""
     functions = {f"{function.file}:{function.name}": function for function in benchmark.functions}
     parents = {key: f.caller if f.caller in functions else "" for key, f in functions.items()}
-    for key in parents:  # Functions that call each other must still hang from the top.
+    for key in parents:  # Break cycles, so that every function can be reached from the top.
         seen, above = {key}, parents[key]
         while above and above not in seen:
             seen.add(above)
@@ -93,34 +130,43 @@ def flame_of_functions(benchmark: Benchmark) -> Frame | None:
     old, new = (
         sum(getattr(f, side) for f in functions.values()) for side in ("old_own", "new_own")
     )
-    values = {key: (function.old, function.new) for key, function in functions.items()}
-    return _flame(old, new, values, parents, {key: f.name for key, f in functions.items()})
+    changes = [Change(key, function.old, function.new) for key, function in functions.items()]
+    names = {key: function.name for key, function in functions.items()}
+    return _flame(benchmark, Change("all", old, new), changes, parents, names, is_compared=True)
 
 
 def _flame(
-    old: float | None,
-    new: float,
-    values: Mapping[str, tuple[float | None, float]],
+    benchmark: Benchmark,
+    whole: Change,
+    changes: Sequence[Change],
     parents: Mapping[str, str | None],
     names: Mapping[str, str],
+    *,
+    is_compared: bool,
 ) -> Frame | None:
-    below: dict[str | None, list[str]] = {}
-    for key, parent in parents.items():
-        if values[key][1] > _NARROWEST * new:
-            below.setdefault(parent, []).append(key)
+    """Within each box, the parts that added most come first."""
+    below: dict[str | None, list[Change]] = {}
+    for part in sorted(changes, key=parts.increase, reverse=True) if is_compared else changes:
+        if part.new > _NARROWEST * whole.new:
+            below.setdefault(parents[part.path], []).append(part)
 
     def frames(parent: str, total: float, depth: int) -> tuple[Frame, ...]:
-        keys = below.get(parent, []) if depth < _DEEPEST else []
+        children = below.get(parent, []) if depth < _DEEPEST else []
         # Threads and devices can make the parts add up to more than the whole.
-        whole = max(total, sum(values[key][1] for key in keys))
+        total = max(total, sum(part.new for part in children))
         return tuple(
             Frame(
-                names[k],
-                *values[k],
-                round(100 * values[k][1] / whole, 2),
-                frames(k, values[k][1], depth + 1),
+                name=names[part.path],
+                old=part.old if is_compared else None,
+                new=part.new,
+                trend=parts.trend(part, benchmark) if is_compared else "",
+                width=round(100 * part.new / total, 2),
+                children=frames(part.path, part.new, depth + 1),
             )
-            for k in keys
+            for part in children
         )
 
-    return Frame("all", old, new, 100, frames("", new, 0)) if below.get("") else None
+    if not below.get(""):
+        return None
+    trend = _TREND_OF_VERDICT.get(benchmark.verdict, "")
+    return Frame(whole.path, whole.old or None, whole.new, trend, 100, frames("", whole.new, 0))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 
 from pytest_armprof.escaping import one_line, without_controls
-from pytest_armprof.gate.layers import what_grew
-from pytest_armprof.model import INSTALLED, Benchmark, FunctionChange, parent_in
+from pytest_armprof.explain import details, parts
+from pytest_armprof.model import INSTALLED, Benchmark, Change, FunctionChange, parent_in
 from pytest_armprof.reports.text import confidence, growth, remarks, table
 from pytest_armprof.units import listed, percent, plural, quantity
 
 _MOST_ROWS = 6
 _MOST_FUNCTIONS = 3
+_WIDEST = 240
 
 
 def explain(benchmark: Benchmark, *, against_ref: bool = False, advise: bool = True) -> str:
@@ -27,10 +28,13 @@ def explain(benchmark: Benchmark, *, against_ref: bool = False, advise: bool = T
         blocks = [notes, [f"To record one: {update_command(benchmark)}"]]
     else:
         head = [f"{name} {_headline(benchmark)}", *(f"  {line}" for line in _basis(benchmark))]
-        causes = [_parts(benchmark), _functions(benchmark)]
-        blocks = [*_cause(benchmark), *(causes if _a_part_explains(benchmark) else causes[::-1])]
-        blocks += [_comings_and_goings(benchmark), notes]
-        blocks += [[_advice(benchmark, against_ref)]] if advise else []
+        tables = [_parts(benchmark), _functions(benchmark)]
+        if not _a_part_explains(benchmark):
+            tables.reverse()
+        blocks = [*_cause(benchmark), *tables]
+        blocks += [_changed_details(benchmark), _added_and_removed(benchmark), notes]
+        if advise:
+            blocks.append([_advice(benchmark, against_ref)])
     paragraphs = [head, *([f"  {line}" for line in block] for block in blocks if block)]
     return without_controls("\n\n".join("\n".join(lines) for lines in paragraphs))
 
@@ -40,7 +44,7 @@ def update_command(benchmark: Benchmark) -> str:
 
 
 def selection(test: str) -> list[str]:
-    """The arguments that have pytest run that test."""
+    """The arguments that make pytest run that test."""
     file, _, name = test.partition("::")
     return [f"--armprof-workload={name}" if file == INSTALLED else test]
 
@@ -88,26 +92,53 @@ def _cause(benchmark: Benchmark) -> list[list[str]]:
 
 
 def _a_part_explains(benchmark: Benchmark) -> bool:
-    """A name that the user gave, or an operator, says more than the function that ran it."""
+    """If so, the parts are listed before the functions, as they tell the user more."""
     increase = (benchmark.new or 0) - (benchmark.old or 0)
     return any(part.new - part.old > increase / 2 for part in benchmark.changes)
 
 
 def _parts(benchmark: Benchmark) -> list[str]:
+    shown = parts.most_grown(benchmark.changes)[:_MOST_ROWS]
     total = (benchmark.new or 0) - (benchmark.old or 0)
+
+    def is_blamed(part: Change) -> bool:
+        share = parts.increase(part) / total if total > 0 else 0
+        may_be_noise = part.interval is not None and parts.trend(part, benchmark) != "grew"
+        return share >= (0.5 if may_be_noise else 0.1)
+
+    blamed = [part for part in shown if is_blamed(part)]
+    # Parts that shrank hide some of the growth. The shares must still add up to at most 100%.
+    gross = max(total, sum(map(parts.increase, blamed)))
     rows = []
-    for part in what_grew(benchmark.changes)[:_MOST_ROWS]:
-        share = (part.new - part.old) / total if total > 0 else 0
-        old, new = quantity(part.old, benchmark.unit), quantity(part.new, benchmark.unit)
-        blame = f"{percent(min(share, 1))} of the increase" if share >= 0.1 else ""
+    for part in shown:
+        old, new = (quantity(v, benchmark.unit) if v else "none" for v in (part.old, part.new))
+        blame = f"{percent(parts.increase(part) / gross)} of the increase" if part in blamed else ""
         rows.append([part.path, old, "->", new, growth(part.old, part.new), blame])
     return table(rows, "lrlrrl")
 
 
-def _comings_and_goings(benchmark: Benchmark) -> list[str]:
+def _changed_details(benchmark: Benchmark) -> list[str]:
+    """Such as "pw3 (Conv) +45%; output 64 -> 96 channels", most grown first."""
+    names, lines = parts.names(benchmark.changes), []
+    for part in sorted(benchmark.changes, key=parts.increase, reverse=True):
+        if differences := details.differences(part.old_details, part.new_details):
+            line = f"{names[part.path]} {growth(part.old, part.new)}; {listed(differences)}"
+            lines.append(one_line(line)[:_WIDEST])
+    if len(lines) > _MOST_ROWS:
+        return [*lines[:_MOST_ROWS], f"and {len(lines) - _MOST_ROWS} more whose details changed"]
+    return lines
+
+
+def _added_and_removed(benchmark: Benchmark) -> list[str]:
     """The outermost parts that only one side has."""
-    added = [part.path for part in benchmark.changes if part.new and not part.old]
-    removed = [part.path for part in benchmark.changes if part.old and not part.new]
+    names = parts.names(benchmark.changes)
+    unfused: dict[str, list[str]] = {}
+    for part in benchmark.changes:
+        if part.unfused_from:
+            unfused.setdefault(part.unfused_from, []).append(names[part.path])
+    others = [p for p in benchmark.changes if not (p.unfused_from or names[p.path] in unfused)]
+    added = [part.path for part in others if part.new and not part.old]
+    removed = [part.path for part in others if part.old and not part.new]
     added, removed = ([p for p in side if not parent_in(side, p)] for side in (added, removed))
     before = {path.rpartition(" (")[0]: path for path in removed}
     fell_back = [
@@ -115,13 +146,15 @@ def _comings_and_goings(benchmark: Benchmark) -> list[str]:
         for path in added
         if path.endswith("on CPU)") or " on " in before.get(path.rpartition(" (")[0], "")
     ]
-    twins = {before.get(path.rpartition(" (")[0]) for path in fell_back}
+    moved = {before.get(path.rpartition(" (")[0]) for path in fell_back}
     groups = {
         "Now on the CPU": fell_back,
         "Added": [path for path in added if path not in fell_back],
-        "Removed": [path for path in removed if path not in twins],
+        "Removed": [path for path in removed if path not in moved],
     }
-    return [one_line(f"{title}: {listed(paths, 8)}") for title, paths in groups.items() if paths]
+    lines = [f"{title}: {listed(paths, 8)}" for title, paths in groups.items() if paths]
+    lines += [f"Un-fused from {old}: {listed(new, 8)}" for old, new in unfused.items()][:_MOST_ROWS]
+    return [one_line(line) for line in lines]
 
 
 def _functions(benchmark: Benchmark) -> list[str]:
@@ -131,16 +164,17 @@ def _functions(benchmark: Benchmark) -> list[str]:
         is_named = not index and benchmark.cause and benchmark.cause.name == function.name
         if not is_named and function.new_own - function.old_own < 0.15 * total:
             continue
-        place = f"{function.name} ({function.file}{f':{function.line}' * bool(function.line)})"
+        place = f"{function.file}:{function.line}" if function.line else function.file
+        state = "source changed" if function.edited else ""
         times = quantity(function.old), "->", quantity(function.new)
-        rows.append([place, *times, _calls(function), "source changed" * function.edited])
+        rows.append([f"{function.name} ({place})", *times, _calls(function), state])
     return table(rows, "lrlrrl")
 
 
 def _calls(function: FunctionChange) -> str:
     counts = function.old_calls, function.new_calls
     form = ",.0f" if max(counts) > 9999 else ",.4g"
-    return f"{counts[0]:{form}} -> {counts[1]:{form}} calls" * any(counts)
+    return f"{counts[0]:{form}} -> {counts[1]:{form}} calls" if any(counts) else ""
 
 
 def _advice(benchmark: Benchmark, against_ref: bool) -> str:

@@ -1,4 +1,4 @@
-"""GitHub's workflow commands, which mark a guilty line in a pull request's diff."""
+"""GitHub's workflow commands, which annotate the slow line in a pull request's diff."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Benchmarks' courses over time, for a terminal."""
+"""Each benchmark's values over time, for a terminal."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def lines(history: Sequence[Series], threshold: float) -> Lines:
         for index, value in enumerate(series.values):
             step = text.growth(series.values[index - 1], value) if index else ""
             when, bar = series.dates[index][:10], "#" * round(_BAR * value / tallest)
-            mark = "  benchmark edited" * (index in series.edits)
+            mark = "  benchmark edited" if index in series.edits else ""
             rows.append(
                 [series.labels[index], when, quantity(value, series.unit), step, bar + mark]
             )
@@ -51,7 +51,7 @@ def creep_warning(series: Series, threshold: float) -> str | None:
 
 
 def rises(series: Series, threshold: float) -> Iterator[str]:
-    """The latest ones between two commits, each with the command that finds its cause."""
+    """The latest slowdowns between two commits, each with the command that finds its cause."""
     values, labels = series.values, [s.replace(UNCOMMITTED, "HEAD") for s in series.labels]
     spans = [(index - 1, index) for index in range(1, len(values)) if index not in series.edits]
     spans += [(found[0], len(values) - 1)] if (found := _creep(series, threshold)) else []
@@ -64,7 +64,7 @@ def rises(series: Series, threshold: float) -> Iterator[str]:
 
 
 def _creep(series: Series, threshold: float) -> tuple[int, float] | None:
-    """Values from before an edit of the benchmark are of other work."""
+    """Look only since the benchmark was last edited: earlier values measured other work."""
     since = max(series.edits, default=0)
     found = creep(series.values[since:], threshold)
     return (since + found[0], found[1]) if found else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -13,7 +12,9 @@ from markupsafe import Markup
 
 from pytest_armprof import units
 from pytest_armprof.escaping import without_controls
-from pytest_armprof.model import Report, Series, walk
+from pytest_armprof.explain import details, parts
+from pytest_armprof.explain.environment import THREADS
+from pytest_armprof.model import Benchmark, Change, Report, Series, walk
 from pytest_armprof.profiling.results import readings
 from pytest_armprof.reports import charts, failure, history, text
 
@@ -50,9 +51,11 @@ def render(report: Report, series: Sequence[Series] = (), threshold: float = 0.0
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        as_json=lambda value: (
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        ),
+        footer=_footer(report),
+        most_added_first=_most_added_first,
+        side_by_side=_side_by_side,
+        details=details,
+        parts=parts,
         walk=walk,
         readings=readings,
         charts=charts,
@@ -61,3 +64,30 @@ def render(report: Report, series: Sequence[Series] = (), threshold: float = 0.0
         text=text,
         units=units,
     )
+
+
+def _most_added_first(benchmark: Benchmark) -> list[Change]:
+    return sorted(benchmark.changes, key=parts.increase, reverse=True)
+
+
+def _side_by_side(part: Change) -> list[tuple[str, str, str]]:
+    """Each detail's label, old text and new text. A side that lacks it has none."""
+    old, new = details.as_text(part.old_details), details.as_text(part.new_details)
+    rows = [(label, old.get(label, ""), new.get(label, "")) for label in new | old]
+    # The part's name already gives its kind, and most operators have the same provider.
+    return [row for row in rows if row[0] not in ("operator", "provider") or row[1] != row[2]]
+
+
+def _footer(report: Report) -> list[str]:
+    """The package versions, and then the threads that the benchmarks ran with."""
+    pools: dict[str, set[int]] = {}
+    for benchmark in report.benchmarks:
+        for name, count in benchmark.threads.items():
+            pools.setdefault(name + THREADS, set()).add(count)
+    entries = report.environment | {
+        name: " or ".join(map(str, sorted(counts))) for name, counts in pools.items()
+    }
+    lines = [f"{name} {value}" for name, value in entries.items()]
+    if cores := [benchmark.parallelism for benchmark in report.benchmarks if benchmark.probes]:
+        lines.append(f"cores kept busy: at most {max(cores):.1f}")
+    return lines

@@ -52,7 +52,7 @@ def _row(b: Benchmark) -> str:
 def _code(words: str) -> str:
     """A code span, in which markup, links and @mentions all stay text."""
     ticks = _longer_than_any_in(words, 1)
-    space = " " * ("`" in words)
+    space = " " if "`" in words else ""
     return f"{ticks}{space}{one_line(words)}{space}{ticks}"
 
 

@@ -23,16 +23,20 @@ def summary(report: Report, *, parts: bool = False) -> Lines:
     colours = ["bold"]
     for b in text.worst_first(report.benchmarks):
         values = text.amount(b.old, b.unit), text.amount(b.new, b.unit)
-        findings = text.change(b), text.interval(text.confidence(b)), text.check(b)
-        rows.append([text.verdict(b), b.id, *values, *findings])
-        colours.append(
-            "yellow" if b.accepted else _COLOURS.get(b.verdict, "yellow" * bool(b.caveats))
-        )
+        results = text.change(b), text.interval(text.confidence(b)), text.check(b)
+        rows.append([text.verdict(b), b.id, *values, *results])
+        colours.append(_colour(b))
         for row in _parts(b) if parts else ():
             rows.append(row)
             colours.append("")
     lines = zip(text.table(rows, "llrrrrl"), colours, strict=True) if report.benchmarks else ()
     return [*lines, *_notes(report, advise=not parts), (text.tally(report.benchmarks), "bold")]
+
+
+def _colour(benchmark: Benchmark) -> str:
+    if benchmark.accepted:
+        return "yellow"
+    return _COLOURS.get(benchmark.verdict, "yellow" if benchmark.caveats else "")
 
 
 def _parts(b: Benchmark) -> Iterator[list[str]]:
@@ -67,7 +71,8 @@ def notes_by_text(report: Report, *, advise: bool) -> dict[str, list[str]]:
     """Each distinct note, with the benchmarks that it is about."""
     about: dict[str, list[str]] = {}
     for benchmark in text.worst_first(report.benchmarks):
-        for note in (*text.remarks(benchmark), *_readings(benchmark), *_advice(benchmark) * advise):
+        advice = _advice(benchmark) if advise else []
+        for note in (*text.remarks(benchmark), *_readings(benchmark), *advice):
             about.setdefault(note, []).append(benchmark.id)
     return about
 
@@ -82,13 +87,15 @@ def subjects(ids: list[str], total: int) -> str:
 def _notes(report: Report, *, advise: bool) -> Lines:
     notes = notes_by_text(report, advise=advise).items()
     lines = [f"{one_line(subjects(ids, len(report.benchmarks)))}: {note}" for note, ids in notes]
-    return [(line, "") for line in (*[""] * bool(lines), *lines, *report.notes)]
+    if lines:
+        lines.insert(0, "")
+    return [(line, "") for line in (*lines, *report.notes)]
 
 
 def _readings(benchmark: Benchmark) -> list[str]:
     remarks = []
     if any(node.dropped for _, node in walk(benchmark.tree)):
-        remarks.append("Past the event cap, detail was dropped; the totals are exact.")
+        remarks.append("There were too many events to keep each one; the totals are exact.")
     facts = readings(benchmark.tree[0]) if benchmark.tree and benchmark.metric == "time" else []
     if isinstance(factor := benchmark.info.get("real_time_factor"), float) and factor > 0:
         facts.append(f"real-time factor {factor:.3g} ({1 / factor:.0f}x faster than real time)")

@@ -41,8 +41,8 @@ def tally(benchmarks: Iterable[Benchmark]) -> str:
 
 
 def headline(report: Report) -> str:
-    doubt = "" if decided_anything(report.benchmarks) else "nothing was compared; "
-    return doubt + tally(report.benchmarks)
+    prefix = "" if decided_anything(report.benchmarks) else "nothing was compared; "
+    return prefix + tally(report.benchmarks)
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -52,7 +52,13 @@ def amount(value: float | None, unit: str) -> str:
 def growth(old: float, new: float) -> str:
     if old and new:
         return percent(new / old - 1, signed=True)
-    return "new" if new else "gone" if old else ""
+    if new:
+        return "new"
+    return "gone" if old else ""
+
+
+def added(old: float, new: float, unit: str) -> str:
+    return f"{'+' if new > old else ''}{quantity(new - old, unit)}"
 
 
 def change(benchmark: Benchmark) -> str:
@@ -64,7 +70,7 @@ def interval(bounds: tuple[float, float] | None) -> str:
 
 
 def confidence(benchmark: Benchmark) -> tuple[float, float] | None:
-    """The 95% interval. Format version 1 kept the stored check's allowance in the same field."""
+    """The 95% interval. In format 1, a stored check used that field for its noise allowance."""
     return benchmark.interval if benchmark.method != "stored" else None
 
 
@@ -84,12 +90,13 @@ def scaling(benchmark: Benchmark) -> list[str]:
 
 
 def verdict(benchmark: Benchmark) -> str:
-    qualifier = "accepted" if benchmark.accepted else "caveat" if benchmark.caveats else None
-    return f"{benchmark.verdict} ({qualifier})" if qualifier else benchmark.verdict
+    if benchmark.accepted:
+        return f"{benchmark.verdict} (accepted)"
+    return f"{benchmark.verdict} (caveat)" if benchmark.caveats else benchmark.verdict
 
 
 def check(benchmark: Benchmark) -> str:
-    """Which check decided, and how much it could see."""
+    """Which check decided, and the smallest slowdown that it could detect."""
     if benchmark.method == "paired":
         return f"paired, {plural(benchmark.pairs, 'pair')}"
     if benchmark.method == "stored" and benchmark.detectable is not None:

@@ -47,7 +47,8 @@ HOSTILE = replace(
     curve=Curve((10, 100, 1000), (1, 100, 10_000), (1, 10, 100)),
     group=MARKUP,
     info={MARKUP: MARKUP},
-    changes=(Change(MARKUP, 20, 90),),
+    changes=(Change(MARKUP, 20, 90, (4, 5), MARKUP, {MARKUP: 1}, {MARKUP: MARKUP}, MARKUP),),
+    threads={MARKUP: 1},
     functions=(FunctionChange(MARKUP, "a.py", 1, 5, 9, 5, 9, 1, 1, True, f"a.py:{MARKUP}"),),
     details=(Description(1, MARKUP, {MARKUP: [MARKUP]}),),
     tree=(replace(series.single(MARKUP, 1000), ops=5000),),
@@ -92,7 +93,7 @@ def test_the_failure_comes_first_open_and_with_its_markup_as_text(page):
     assert page.locator("img").count() == 0
     first = page.locator("details").first
     assert first.locator(".verdict").inner_text() == "\u25b2 regressed (caveat)"
-    assert first.locator(".flame .grew").first.inner_text() == f"\u25b2 {MARKUP} +350%"
+    assert first.locator(".flame .grew").nth(1).inner_text() == f"\u25b2 {MARKUP} +350%"
     assert "5.00G ops/s" in first.inner_text()
     assert first.locator(".curve circle:visible").count() == 6
     assert "to the power 2.00; it was 1.00" in first.inner_text()
@@ -122,3 +123,40 @@ def test_it_follows_the_colour_scheme_and_fits_a_phone(page):
     assert background() == light
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_model_is_shown_by_what_added_most_with_its_shapes_pairs_and_threads(browser):
+    narrow, wide = ({"operator": "Conv", "outputs": [{"float": [1, n, 5]}]} for n in (64, 96))
+    model = replace(
+        FINE,
+        id="model",
+        verdict="regressed",
+        failed=True,
+        ratio=1.1,
+        interval=(1.08, 1.12),
+        pairs=3,
+        old_samples=(100, 200, 150),
+        new_samples=(110, 218, 168),
+        threads={"openblas": 1},
+        changes=(
+            Change("level", 50, 50, (0.9, 1.1)),
+            Change("noisy", 10, 13, (0.8, 2.1)),
+            Change("wider", 20, 29, (1.4, 1.5), old_details=narrow, new_details=wide),
+        ),
+    )
+    page = browser.new_page()
+    page.set_content(html.render(Report((model,), environment={"openblas threads": "8"})))
+
+    assert page.locator(".parts td:first-child").all_inner_texts() == [
+        "\u25b2 wider",
+        "noisy",
+        "level",
+    ]
+    assert page.locator(".flame .grew").all_inner_texts()[1:] == ["\u25b2 wider +45%"]
+    shapes = page.locator(".details .differs td").all_inner_texts()
+    assert shapes == ["output", "float 1x64x5", "float 1x96x5"]
+    assert page.locator(".pairs circle").all_text_contents() == ["+9%", "+10%", "+12%"]
+    limit = page.locator(".pairs .limit").bounding_box()["x"]
+    assert all(dot.bounding_box()["x"] > limit for dot in page.locator(".pairs circle").all())
+    assert page.inner_text("footer") == "openblas threads 1"
+    page.close()

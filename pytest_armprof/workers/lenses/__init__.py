@@ -1,4 +1,4 @@
-"""Ways to see where a call's time goes. They disturb it, so each has passes of its own."""
+"""Profilers that show where a call's time goes. They slow it, so they run after the timing."""
 
 from __future__ import annotations
 
@@ -9,24 +9,28 @@ from typing import Any
 
 from pytest_armprof.workers.lenses.sightings import Lens, Sighting
 
-#: Stacks of every thread, task and child; call counts; native symbols; a model's operators.
+# The kinds of profile, each named after its module: stack samples of every thread, task and
+# child process; call counts; native symbols; and a model's operators.
 SAMPLED, TRACED, NATIVE, OPERATORS = "sampled", "traced", "native", "operators"
 
 
 def look(
     run: Callable[[Callable[[], Any]], float], names: Sequence[str], calls: int
 ) -> tuple[Sighting, ...]:
-    """``run`` holds a context manager over the calls that it makes, and returns their time."""
+    """One profile of each named kind.
+
+    ``run`` makes the calls inside the context manager that it is given, and returns their time.
+    """
     with ExitStack() as stack:
         modules = (import_module(f"{__name__}.{name}") for name in names)
-        lenses: list[Lens] = [stack.enter_context(closing(module.Lens())) for module in modules]
+        collectors: list[Lens] = [stack.enter_context(closing(m.Lens())) for m in modules]
 
         @contextmanager
-        def windows() -> Iterator[None]:
+        def all_recording() -> Iterator[None]:
             with ExitStack() as opened:
-                for lens in lenses:
-                    opened.enter_context(lens.window())
+                for collector in collectors:
+                    opened.enter_context(collector.recording())
                 yield
 
-        timed = run(windows)
-        return tuple(lens.sighting(timed, calls) for lens in lenses)
+        timed = run(all_recording)
+        return tuple(collector.result(timed, calls) for collector in collectors)

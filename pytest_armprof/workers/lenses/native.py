@@ -24,7 +24,7 @@ _RATE = 400
 _PR_SET_PTRACER = 0x59616D61
 _SPY_FRAME = re.compile(r"(.*) \((.*?)(?::(\d+))?\)")
 _NO_SPY = "install pytest-armprof[native]"
-_PATIENCE_SECONDS = 20
+_STOP_TIMEOUT = 20
 
 
 class Lens:
@@ -35,11 +35,11 @@ class Lens:
         self._spy = self._start_spy()
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         with launched_by(self._under_valgrind):
             yield
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> Sighting:
         self._stop_spy()
         if self._has_run_a_command:
             counts = sum(map(_instructions, self._folder.glob("counts.*")), Counter[Frames]())
@@ -70,7 +70,7 @@ class Lens:
             return None
         options = f"record --native --format=raw --full-filenames --rate={_RATE}".split()
         command = [program, *options, f"--pid={os.getpid()}", "-o", str(self._folder / "samples")]
-        # Many systems let a process be watched only by its ancestors, unless it names another.
+        # Many systems let only its ancestors trace a process. This allows its children too.
         ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getpid()), 0, 0, 0)
         spy = subprocess.Popen(
             command,
@@ -89,7 +89,7 @@ class Lens:
         if spy:
             spy.send_signal(signal.SIGINT)
             try:
-                spy.communicate(timeout=_PATIENCE_SECONDS)
+                spy.communicate(timeout=_STOP_TIMEOUT)
             except subprocess.TimeoutExpired:
                 spy.kill()
                 spy.communicate()

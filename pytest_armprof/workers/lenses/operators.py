@@ -1,4 +1,4 @@
-"""The operators of any model that the call runs, though the test has not wrapped it."""
+"""Profiles the operators of any model that the call runs, even if the test did not wrap it."""
 
 from __future__ import annotations
 
@@ -14,41 +14,48 @@ from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.scheduling.adapters import adapt_model
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 from pytest_armprof.workers.lenses import OPERATORS
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.sightings import Frames, Sighting
 
 _MOST_RUNS = 200
 _REPEATS = 5
 
 
 class Lens:
-    """Notes each call of a model's method, and afterwards repeats them through its adapter."""
+    """Records each call of a model's method, and afterwards repeats them through its adapter."""
 
     def __init__(self) -> None:
         self._runs: list[tuple[object, str, list[Any], dict[str, Any]]] = []
         self._inside: FrameType | None = None
         self._is_model: dict[type, bool] = {}
         self._seen = 0
+        self._details: dict[str, dict[str, Any]] = {}
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         sys.setprofile(self._on_event)
         try:
             yield
         finally:
             sys.setprofile(None)
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
-        passes = [self._replay() for _ in range(_REPEATS if self._runs else 0)]
-        scale = self._seen / max(len(self._runs), 1) / calls
-        times = {name: median(p.get(name, 0) for p in passes) for name in (passes or [{}])[-1]}
-        return Sighting(OPERATORS, tuple(((("", n, 0, ""),), t * scale) for n, t in times.items()))
+    def result(self, timed: float, calls: int) -> Sighting:
+        if not self._runs:
+            return Sighting(OPERATORS)
+        passes = [self._replay() for _ in range(_REPEATS)]
+        scale = self._seen / len(self._runs) / calls
+        stacks: list[tuple[Frames, float]] = []
+        for name in passes[-1]:
+            frame = "", name, 0, ""
+            stacks.append(((frame,), scale * median(times.get(name, 0) for times in passes)))
+        return Sighting(OPERATORS, tuple(stacks), details=self._details)
 
     def close(self) -> None:
         self._runs.clear()
 
     def _on_event(self, frame: FrameType, event: str, _: object) -> None:
         if self._inside:
-            self._inside = None if event == "return" and frame is self._inside else self._inside
+            if event == "return" and frame is self._inside:
+                self._inside = None
         elif event == "call" and frame.f_code.co_varnames[:1] == ("self",):
             name, given = frame.f_code.co_name, inspect.getargvalues(frame)
             target = given.locals.get("self")
@@ -59,7 +66,8 @@ class Lens:
                 kwargs = {n: given.locals[n] for n in given.args[count:]}
                 kwargs |= given.locals[given.keywords] if given.keywords else {}
                 self._inside, self._seen = frame, self._seen + 1
-                self._runs += [(target, name, args, kwargs)] * (len(self._runs) < _MOST_RUNS)
+                if len(self._runs) < _MOST_RUNS:
+                    self._runs.append((target, name, args, kwargs))
 
     def _has_adapter(self, target: object) -> bool:
         if type(target) not in self._is_model:
@@ -72,5 +80,7 @@ class Lens:
             for target, name, args, kwargs in self._runs:
                 method: Callable[..., object] = getattr(interceptor.wrap(target), name)
                 method(*args, **kwargs)
-            runs = profiler.results.tree
-        return {path: node.total for run in runs for path, node in walk(run.children)}
+            runs, details = profiler.results.tree, profiler.results.details
+        nodes = {path: node for run in runs for path, node in walk(run.children)}
+        self._details = {path: details[node.guid] for path, node in nodes.items() if node.guid}
+        return {path: node.total for path, node in nodes.items()}

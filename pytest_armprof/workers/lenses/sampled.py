@@ -1,4 +1,4 @@
-"""Samples of the stack, which follow the time into other threads, tasks and child processes."""
+"""A sampling profiler that covers other threads, asyncio tasks and child processes too."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from pytest_armprof.checkouts.redirect import SAMPLER
 from pytest_armprof.profiling.clock import cpu_of_thread, now
 from pytest_armprof.workers.lenses import SAMPLED, stacks
 from pytest_armprof.workers.lenses.sightings import Frames, Sighting
-from pytest_armprof.workers.lenses.stacks import Ticker, is_parked, stack_of
+from pytest_armprof.workers.lenses.stacks import SamplerThread, is_waiting, stack_of
 
 Weights = defaultdict[Frames, float]
 
@@ -44,16 +44,16 @@ class Lens:
         self._caller = self._since = self._carried = self._open_time = 0
         self._cpu: dict[int, int] = {}
         self._native_ids: dict[int, int | None] = {}
-        # Threads that were neither parked nor ours before the calls began, such as a monitor's.
-        self._bystanders = {
-            t for t, f in sys._current_frames().items() if not is_parked(stack_of(f))
+        # Threads that were already busy before the calls began, such as a monitor's.
+        self._unrelated = {
+            t for t, f in sys._current_frames().items() if not is_waiting(stack_of(f))
         }
         for site in _sites:
             (site / stacks.FLAG).touch()
-        self._ticker = Ticker(self._tick)
+        self._sampler = SamplerThread(self._tick)
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         outside, self._caller = stacks.live_frames(), threading.get_ident()
         self._since = opened = now()
         self._outside = outside
@@ -64,15 +64,15 @@ class Lens:
             self._carried += now() - self._since
             self._open_time += now() - opened
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> Sighting:
         self.close()
-        # A child that times itself leaves out its own start, which the caller spent waiting.
+        # If a child process timed itself, the caller's wait for it to start is left out.
         self._hand_over_to_children(keep_the_rest=timed > 0.9 * self._open_time)
         weights = ((stack, weight) for stack, weight in self._weights.items() if weight > 1)
         return Sighting(SAMPLED, tuple(weights), len(self._ticks))
 
     def close(self) -> None:
-        self._ticker.stop()
+        self._sampler.stop()
         for site in _sites:
             (site / stacks.FLAG).unlink(missing_ok=True)
 
@@ -97,13 +97,13 @@ class Lens:
     def _shares(
         self, own: Frames, others: dict[int, Frames], used: dict[int, int], elapsed: int
     ) -> list[tuple[Frames, int]]:
-        """Empty if the calling thread has the time to itself."""
-        working = {thread: stack for thread, stack in others.items() if not is_parked(stack)}
+        """The stacks that share this sample, with weights. Empty if only the caller ran."""
+        working = {thread: stack for thread, stack in others.items() if not is_waiting(stack)}
         running = [(stack, used[t]) for t, stack in working.items() if used[t] > elapsed / 20]
-        if not is_parked(own):
+        if not is_waiting(own):
             rest = max(elapsed - sum(cpu for _, cpu in running), used[self._caller])
             return [*running, (own, rest)] if running else []
-        waited_for = [(stack, 1) for t, stack in working.items() if t not in self._bystanders]
+        waited_for = [(stack, 1) for t, stack in working.items() if t not in self._unrelated]
         return [(own + stack, share) for stack, share in running or waited_for]
 
     def _cpu_used(self, thread: int) -> int:
@@ -111,12 +111,13 @@ class Lens:
             self._native_ids |= {t.ident or 0: t.native_id for t in threading.enumerate()}
         native = self._native_ids.setdefault(thread, None)
         if native is None or (cpu := cpu_of_thread(native)) is None:
-            del self._native_ids[thread]  # Its number may go to a new thread.
+            del self._native_ids[thread]  # A new thread may reuse its id.
             return 0
         before, self._cpu[native] = self._cpu.get(native, cpu), cpu
         return cpu - before
 
     def _hand_over_to_children(self, *, keep_the_rest: bool) -> None:
+        """Give the caller's idle time to the stacks that child processes sampled meanwhile."""
         by_caller: dict[Frames, Weights] = defaultdict(partial(Weights, float))
         ends = [end for _, end, _ in self._ticks]
         for time, elapsed, stack in _of_children():
@@ -141,7 +142,7 @@ def _of_children() -> Iterator[tuple[int, int, Frames]]:
 
 
 def _awaiting(frame: FrameType | None) -> list[Frames]:
-    """While an event loop has nothing to run, its time belongs to the tasks that it waits for."""
+    """The stacks of the tasks that an idle event loop is waiting for."""
     while frame and frame.f_code.co_qualname != "BaseEventLoop._run_once":
         frame = frame.f_back
     found = []
@@ -151,7 +152,7 @@ def _awaiting(frame: FrameType | None) -> list[Frames]:
         while awaiting := getattr(step, "cr_frame", None):
             stack.append(stacks.described(awaiting))
             step = step.cr_await
-        # One that waits for other tasks would halve their share.
+        # Leave out a task that only waits for other tasks, or it would take half their time.
         waits_for = type(getattr(task, "_fut_waiter", None)).__name__
         if waits_for not in ("Task", "_GatheringFuture"):
             found.append(tuple(stack))

@@ -1,10 +1,10 @@
-"""What a lens sees."""
+"""What a profiler records in a worker, and the interface of those profilers."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 # The file, the function's or symbol's own name, the line, and the module if it is known.
@@ -14,7 +14,7 @@ Frames = tuple[Frame, ...]
 
 @dataclass(frozen=True)
 class Traced:
-    """One function under a tracer, for each call of the benchmark."""
+    """One function's calls and time under cProfile, per call of the benchmark."""
 
     frame: Frame
     calls: float
@@ -25,13 +25,15 @@ class Traced:
 class Sighting:
     """Each of the ``stacks`` has its outermost frame first, and a weight."""
 
-    lens: str
+    kind: str
     stacks: tuple[tuple[Frames, float], ...] = ()
     # How many samples the weights come from. With none they are exact.
     samples: int = 0
     functions: tuple[Traced, ...] = ()
-    # Why it saw nothing, and what would help.
+    # If it recorded nothing, what the user can do about that.
     problem: str = ""
+    # The kind and shapes of each operator, by its name.
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, found: Mapping[str, Any]) -> Sighting:
@@ -41,9 +43,9 @@ class Sighting:
 
 
 class Lens(Protocol):
-    def window(self) -> AbstractContextManager[None]:
-        """Held over the calls, but not their set-up."""
+    def recording(self) -> AbstractContextManager[None]:
+        """Entered around the calls, and not around their set-up."""
 
-    def sighting(self, timed: float, calls: int) -> Sighting: ...
+    def result(self, timed: float, calls: int) -> Sighting: ...
 
     def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """Reading the stacks of this process's threads, from a thread of its own.
 
-This file is also copied to where a benchmark's children import it as they start. It imports only
-what Python has loaded anyway, or a timed import would find its work done for it.
+A benchmark's child processes import a copy of this file when they start. It imports only modules
+that Python has loaded anyway, so that it cannot make a timed import faster.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from pytest_armprof.workers.lenses.sightings import Frame, Frames
 
-#: Children record their stacks only while a file of this name is beside theirs.
+# Child processes record their stacks only while their output folder has a file of this name.
 FLAG = "sampling"
 _INTERVAL = 2.5e-4
 _SWITCH_INTERVAL = 5e-5
@@ -28,14 +28,14 @@ _RESUME = (lambda: 0).__code__.co_code[0]
 _WAITING = ("threading", "queue", "selectors", "subprocess", "concurrent.", "multiprocessing.")
 
 
-class Ticker:
+class SamplerThread:
     """Calls ``tick`` with each other thread's frame, a few thousand times a second."""
 
     def __init__(self, tick: Callable[[dict[int, FrameType]], None], pause: float = _INTERVAL):
         self._stop, self._stopped = allocate_lock(), allocate_lock()
         self._stop.acquire()
         self._stopped.acquire()
-        # Or a busy thread would keep the interpreter for 5 ms at a time.
+        # By default a busy thread holds the GIL for 5 ms at a time.
         self._usual = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_INTERVAL)
         start_new_thread(self._run, (tick, pause))
@@ -48,7 +48,7 @@ class Ticker:
     def _run(self, tick: Callable[[dict[int, FrameType]], None], pause: float) -> None:
         try:
             while not self._stop.acquire(timeout=pause):
-                # Or the stacks would move on while they are being read.
+                # Keep the GIL, so that the stacks do not change while they are read.
                 sys.setswitchinterval(self._usual)
                 frames = sys._current_frames()
                 del frames[get_ident()]
@@ -67,8 +67,8 @@ def described(frame: FrameType) -> Frame:
 
 
 def stack_of(frame: FrameType | None, outside: Container[FrameType] = ()) -> Frames:
-    """A recursive function is there once for each line."""
-    # A thread is stopped on entry to a function for the sake of work that its caller did.
+    """Outermost first, up to a frame in ``outside``. A recursive line is listed once."""
+    # Threads switch on entry to a function, so a sample there belongs to its caller.
     if frame and frame.f_code.co_code[frame.f_lasti] == _RESUME:
         frame = frame.f_back
     found: dict[Frame, None] = {}
@@ -78,7 +78,7 @@ def stack_of(frame: FrameType | None, outside: Container[FrameType] = ()) -> Fra
     return tuple(reversed(found))
 
 
-def is_parked(stack: Frames) -> bool:
+def is_waiting(stack: Frames) -> bool:
     """Whether it is waiting for another thread or process, or for work."""
     return bool(stack) and stack[-1][3].startswith(_WAITING)
 
@@ -97,7 +97,7 @@ def follow_forks(folder: str) -> None:
 
 
 def record(folder: str, outside: Container[FrameType] = ()) -> None:
-    """Each sample is written at once, since a child may end without a word."""
+    """Sample this process. Each sample is written at once, since it may exit abruptly."""
     flag, file, last = os.path.join(folder, FLAG), f"{folder}/{os.getpid()}.stacks", 0
 
     def tick(frames: dict[int, FrameType]) -> None:
@@ -105,8 +105,8 @@ def record(folder: str, outside: Container[FrameType] = ()) -> None:
         now, before = perf_counter_ns(), last
         last = now
         for stack in [stack_of(frame, outside) for frame in frames.values()]:
-            if before and stack and not is_parked(stack) and os.access(flag, os.F_OK):
+            if before and stack and not is_waiting(stack) and os.access(flag, os.F_OK):
                 with FileIO(file, "a") as samples:
                     samples.write(marshal.dumps((now, now - before, stack), 2))
 
-    Ticker(tick, 2 * _INTERVAL)
+    SamplerThread(tick, 2 * _INTERVAL)

@@ -1,4 +1,4 @@
-"""Call counts, from cProfile. Its times are inflated, and serve only as a second opinion."""
+"""Call counts, from cProfile. Its times are inflated, and are used only where samples lack."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ class Lens:
         self._profile = cProfile.Profile()
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         self._profile.enable()
         try:
             yield
         finally:
             self._profile.disable()
 
-    def sighting(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> Sighting:
         functions = (
             Traced(
                 (code.co_filename, code.co_name, code.co_firstlineno, ""),
