@@ -9,12 +9,13 @@ from statistics import median
 
 from pytest_armprof.engine.claims import claims_of, notes_on
 from pytest_armprof.engine.records import Track
-from pytest_armprof.engine.samples import pair_of, paths_of
+from pytest_armprof.engine.samples import Sample, pair_of, paths_of
 from pytest_armprof.engine.targets import Target, holds_for, measurement_of, names_path
 from pytest_armprof.engine.trial import Trial
 from pytest_armprof.estimates import estimate
-from pytest_armprof.explain import attribution
-from pytest_armprof.gate import layers, stored, verdict
+from pytest_armprof.explain import attribution, details, operators
+from pytest_armprof.explain.environment import threads_used
+from pytest_armprof.gate import stored, verdict
 from pytest_armprof.gate.checks import Decision, Result, settled
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.model import (
@@ -168,6 +169,7 @@ def _benchmark(trial: Trial, target: Target, results: list[Result]) -> Benchmark
         return verdict.conclude(benchmark, results, claims_of(trial, target, math.inf, results))
     measured = measurement_of(target)
     profile = in_detail_mode(_profile(target), plan.settings.detail_mode)
+    environment, one_thread = trial.own.visits[-1].ending.environment, target.own.pace.one_thread
     benchmark = replace(
         benchmark,
         unit=measured.unit,
@@ -176,6 +178,7 @@ def _benchmark(trial: Trial, target: Target, results: list[Result]) -> Benchmark
         cpu_share=measured.cpu_share,
         spread=measured.spread,
         parallelism=measured.parallelism,
+        threads=threads_used(environment, profile.details, limited_to_one=one_thread),
         tree=profile.tree,
         details=profile.details,
     )
@@ -185,7 +188,8 @@ def _benchmark(trial: Trial, target: Target, results: list[Result]) -> Benchmark
         limits = (a.detectable for a in map(settled, results) if isinstance(a, Decision))
         benchmark = replace(benchmark, detectable=next(filter(None, limits), None))
     elif decision and target.recorded:
-        benchmark = _by_record(benchmark, decision, target.recorded, measured)
+        known = _details(trial, target, target.own.samples[-1])
+        benchmark = _by_record(benchmark, decision, target.recorded, measured, known)
         benchmark = replace(benchmark, against=label_of(plan.baseline))
     benchmark = verdict.conclude(
         benchmark, results, claims_of(trial, target, measured.value, results)
@@ -228,35 +232,46 @@ def _by_pairs(benchmark: Benchmark, decision: Decision, trial: Trial, target: Ta
         new=median(new),
         old_samples=old,
         new_samples=new,
-        changes=_paired_changes(target, decision.summed),
+        changes=_paired_changes(trial, target, decision.summed),
     )
 
 
-def _paired_changes(target: Target, mean: bool) -> tuple[Change, ...]:
+def _details(trial: Trial, target: Target, sample: Sample) -> dict[str, details.Details]:
+    if trial.plan.settings.detail_mode == "events-only":
+        return {}
+    return details.by_path(paths_of(sample.profile.tree), sample.profile.details, target.path)
+
+
+def _paired_changes(trial: Trial, target: Target, mean: bool) -> tuple[Change, ...]:
     prefix, metric = f"{target.path}/" if target.path else "", target.metric
-    parts = (sample.parts(target.path, metric) for sample in target.pairs[0])
+    old_parts, new_parts = (sample.parts(target.path, metric) for sample in target.pairs[0])
+    old_details, new_details = (_details(trial, target, sample) for sample in target.pairs[0])
     changes = []
-    for before, path, is_there in layers.counterparts(*parts, by_kind=False):
-        old_path, new_path = prefix + (before or ""), prefix + path
+    for match in operators.matches(old_parts, new_parts, old_details, new_details):
+        old_path, new_path = prefix + (match.old_path or ""), prefix + match.path
         olds = (sample.value(old_path, metric, mean=mean) for sample, _ in target.pairs)
         news = (sample.value(new_path, metric, mean=mean) for _, sample in target.pairs)
-        old, new = median(olds) if before else 0, median(news) if is_there else 0
+        old, new = median(olds) if match.old_path else 0, median(news) if match.new_path else 0
         found = [pair_of(*both, new_path, metric, old_path) for both in target.pairs]
         if old and new and len(pairs := [*filter(None, found)]) > 1:
             ratio = estimate([pair.summed if mean else pair.typical for pair in pairs])
-            changes.append(Change(path, new / math.exp(ratio.centre), new, ratio.ratio_interval()))
+            changes.append(match.change(new / math.exp(ratio.centre), new, ratio.ratio_interval()))
         else:
-            changes.append(Change(path, old, new))
+            changes.append(match.change(old, new))
     return tuple(changes)
 
 
 def _by_record(
-    benchmark: Benchmark, decision: Decision, old: Measurement, new: Measurement
+    benchmark: Benchmark,
+    decision: Decision,
+    old: Measurement,
+    new: Measurement,
+    new_details: dict[str, details.Details],
 ) -> Benchmark:
     """The parts are scaled as the values that decided were."""
     before, after = (decision.old or 0) / (old.value or 1), (decision.new or 0) / (new.value or 1)
-    changes = layers.changes(old.parts, new.parts, by_kind=False)
-    scaled = (Change(part.path, part.old * before, part.new * after) for part in changes)
+    changes = operators.changes(old.parts, new.parts, {}, new_details)
+    scaled = (replace(part, old=part.old * before, new=part.new * after) for part in changes)
     return replace(benchmark, old_samples=old.samples, changes=tuple(scaled))
 
 
