@@ -7,7 +7,7 @@ PLACES = """
     from concurrent.futures import ThreadPoolExecutor
 
     def innocent():
-        time.sleep(0.002)
+        time.sleep(0.0005)
 
     def in_thread():
         time.sleep({nap})
@@ -16,7 +16,7 @@ PLACES = """
         await asyncio.sleep({nap})
 
     def step():
-        time.sleep(0.001)
+        time.sleep(0.0002)
 
     def thread():
         with ThreadPoolExecutor(1) as pool:
@@ -30,8 +30,14 @@ PLACES = """
         for _ in range({calls}):
             step()
 """
+SCALING = """
+    import time
+
+    def work(size):
+        time.sleep({seconds})
+"""
 TESTS = """
-    import places
+    import places, pytest, scaling
 
     def test_thread(profiler):
         profiler(places.thread)
@@ -44,68 +50,51 @@ TESTS = """
 
     def test_import(profiler):
         profiler.import_time("package")
+
+    @pytest.mark.armprof(threshold="300%")
+    def test_growth(profiler):
+        assert 0.3 < profiler.growth(scaling.work, sizes=[4, 16]).exponent < 3
 """
 
 
-def test_the_time_is_followed_to_the_line_and_github_is_told(project):
-    project.write("places.py", PLACES.format(nap=0.001, calls=1))
+@pytest.fixture
+def project(project):
+    """profiler.compare and profiler.growth stop sooner: these differences need no precision."""
+    project.write(
+        "conftest.py", "from pytest_armprof.profiling import contests\ncontests._SECONDS = 0.2\n"
+    )
+    return project
+
+
+def test_the_time_is_followed_to_the_line_and_an_exponent_that_rose_fails(project):
+    """One gate for all of these, because most of a gate's time goes to starting its workers."""
+    project.write("places.py", PLACES.format(nap=0.0005, calls=1))
+    project.write("scaling.py", SCALING.format(seconds="0.0004 * size"))
     project.write("test_places.py", TESTS)
-    project.write("package/__init__.py", "import time\ntime.sleep(0.01)\n")
+    project.write("package/__init__.py", "import time\ntime.sleep(0.002)\n")
     project.commit()
-    project.write("places.py", PLACES.format(nap=0.03, calls=30))
-    project.write("package/__init__.py", "import time\ntime.sleep(0.01)\nimport package.heavy\n")
-    project.write("package/heavy.py", "import time\ntime.sleep(0.2)\n")
+    project.write("places.py", PLACES.format(nap=0.008, calls=30))
+    project.write("scaling.py", SCALING.format(seconds="0.00005 * size**2"))
+    project.write("package/__init__.py", "import time\ntime.sleep(0.002)\nimport package.heavy\n")
+    project.write("package/heavy.py", "import time\ntime.sleep(0.03)\n")
 
-    run = project.against(GITHUB_ACTIONS="true").expect(1, "4 failed", "30 times as often")
+    run = project.against("--armprof-html=page.html", GITHUB_ACTIONS="true")
 
-    causes = {name: benchmark["cause"] for name, benchmark in run.benchmarks.items()}
-    assert {name: cause["name"] for name, cause in causes.items()} == {
+    run.expect(1, "5 failed", "30 times as often")
+    causes = {
         "test_thread": "in_thread",
         "test_task": "in_task",
         "test_often": "often",
         "test_import": "package/heavy.py",
-    }, run.output
+    }
+    assert {name: run.benchmarks[name]["cause"]["name"] for name in causes} == causes, run.output
     assert " file=package/heavy.py,line=2," in run.output
     assert " file=places.py,line=9,title=test_places.py%3A%3Atest_thread is " in run.output
 
-
-def test_a_scope_leads_even_if_its_name_is_a_word_of_the_sentence(project):
-    source = "import time, pytest_armprof\n@pytest_armprof.scope('edit')\ndef work():\n    {}\n"
-    project.sleeping().write("work.py", source.format("return time.sleep(0.003) or 'done'"))
-    project.commit()
-    project.write("work.py", source.format("return time.sleep(0.03) or 'done'"))
-    summary = project.against().expect(1).benchmarks["test_work"]["cause"]["summary"]
-    assert summary.startswith(("In edit: ", "edit adds "))
-
-
-SCALING = """
-    import time
-
-    def work(size):
-        time.sleep({seconds})
-"""
-
-
-def test_an_exponent_that_rose_fails_even_under_the_limit_and_is_plotted(project):
-    project.configure()
-    project.write("work.py", SCALING.format(seconds="0.001 * size"))
-    project.write(
-        "test_work.py",
-        """
-        from work import work
-
-        def test_work(profiler):
-            assert 0.3 < profiler.growth(work, sizes=[4, 16]).exponent < 3
-        """,
-    )
-    project.commit()
-    project.write("work.py", SCALING.format(seconds="0.000125 * size**2"))
-
-    run = project.against("--armprof-threshold=300%", "--armprof-html=page.html")
-
+    # The largest size is only twice as slow, which is under its limit.
     run.expect(1, "now grows faster with the size", "Its time grows as the size to the power")
-    assert run.verdicts["test_work::work[16]"] == "regressed"
-    assert run.benchmarks["test_work::work[16]"]["curve"]["sizes"] == [4, 16]
+    assert run.verdicts["test_growth::work[16]"] == "regressed"
+    assert run.benchmarks["test_growth::work[16]"]["curve"]["sizes"] == [4, 16]
     assert 'class="curve"' in (project.root / "page.html").read_text("utf-8")
 
 

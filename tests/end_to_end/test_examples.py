@@ -1,13 +1,18 @@
 """The examples and the manual do what they say."""
 
 import re
+import runpy
 import shutil
+import sys
 import tomllib
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
 import armprof_workloads
+from pytest_armprof import Profiler, SchedulerInterceptor
+from pytest_armprof.explain import operators, parts
 from pytest_armprof.plugin import options
 
 ROOT = Path(__file__).parents[2]
@@ -23,28 +28,43 @@ def first_culprit(run, name):
     return run.output.partition(f"{name} is ")[2].splitlines()[3]
 
 
-@pytest.mark.parametrize(
-    ("test", "benchmark_id", "culprit"),
-    [
-        pytest.param(
-            "onnx", "test_onnx", "middle (Conv)", marks=pytest.mark.needs("onnx", "onnxruntime")
-        ),
-        pytest.param(
-            "torch",
-            "test_torch::inference",
-            "middle (aten::conv2d)",
-            marks=pytest.mark.needs("torch"),
-        ),
-        ("executor", "test_executor", "middle_task"),
-    ],
-)
-def test_a_heavier_layer_or_task_is_named_first(project, test, benchmark_id, culprit):
+@pytest.mark.needs("onnx", "onnxruntime")
+def test_a_heavier_onnx_layer_is_named_first_with_its_new_shape(project):
     copy(project, "runtimes")
     project.commit()
     models = project.root / "models.py"
     models.write_text(models.read_text().replace("MIDDLE = 3", "MIDDLE = 15"))
-    run = project.against("-k", test, "--armprof-threshold=10", "--armprof-max-time=200").expect(1)
-    assert culprit in first_culprit(run, benchmark_id), run.output
+    run = project.against("-k", "onnx", "--armprof-threshold=10", "--armprof-max-time=200")
+    run.expect(1, "%; weights 16x16x3x3 -> 16x16x15x15")
+    assert "middle (Conv)" in first_culprit(run, "test_onnx"), run.output
+    assert run.benchmarks["test_onnx"]["threads"]["ONNX Runtime"] == 1
+
+
+@pytest.mark.parametrize(
+    ("test", "culprit"),
+    [
+        pytest.param("test_torch", "middle (aten::conv2d)", marks=pytest.mark.needs("torch")),
+        ("test_executor", "middle_task"),
+    ],
+)
+def test_a_heavier_layer_or_task_is_named_first(monkeypatch, test, culprit):
+    """The example's test is run in this process. The ONNX one above covers the gate's part."""
+    folder = ROOT / "examples/runtimes"
+    models = ModuleType("models")
+    exec((folder / "models.py").read_text(), vars(models))
+    monkeypatch.setitem(sys.modules, "models", models)
+    example = runpy.run_path(folder / "test_models.py")[test]
+
+    def quickest_times(middle):
+        models.MIDDLE, runs = middle, []
+        for _ in range(3):
+            with Profiler() as profiler, SchedulerInterceptor(profiler) as interceptor:
+                example(profiler, interceptor)
+                runs.append(profiler.results)
+        return {path: min(run[path].min for run in runs) for path in runs[0]}
+
+    changes = operators.changes(quickest_times(3), quickest_times(15), {}, {})
+    assert parts.most_grown(changes)[0].path.endswith(culprit), changes
 
 
 def test_slowing_the_mfcc_code_names_that_scope(project):
@@ -52,9 +72,9 @@ def test_slowing_the_mfcc_code_names_that_scope(project):
     project.configure("armprof_threads = 1")
     project.commit()
     features = project.root / "armprof_workloads/speech/features.py"
-    slower = "    __import__('time').sleep(0.08)\n    window, filters, dct ="
+    slower = "    __import__('time').sleep(0.01)\n    window, filters, dct ="
     features.write_text(features.read_text().replace("    window, filters, dct =", slower))
-    run = project.against("--armprof-workload=kws_asr").expect(
+    run = project.against("--armprof-workload=kws_asr", "--armprof-threshold=20").expect(
         1, "real-time factor", "heard 'yes: "
     )
     assert "asr/mfcc" in first_culprit(run, "kws_asr"), run.output
@@ -85,14 +105,17 @@ def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_python_examples_run_and_its_links_lead_somewhere(project, page):
-    text = page.read_text("utf-8")
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
+def test_the_manuals_links_lead_somewhere(page):
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    for number, block in enumerate(blocks):
-        project.write(f"test_{number}.py", block)
-    project.pytest().expect(0 if blocks else 5)
+
+
+def test_the_manuals_python_examples_run(project):
+    for page in PAGES:
+        blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+        for number, block in enumerate(blocks):
+            project.write(f"test_{page.stem}_{number}.py", block)
+    project.pytest().expect(0)
 
 
 def test_the_reference_has_every_option_and_nothing_names_one_that_does_not_exist(project):

@@ -1,4 +1,6 @@
-"""When a short look inside a slower benchmark is enough."""
+"""Choosing a cause from invented profiles, and when a short profile is enough."""
+
+from dataclasses import replace
 
 import pytest
 
@@ -6,10 +8,24 @@ from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.findings import Findings
 from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.model import Benchmark, Change
 from pytest_armprof.workers.lenses import SAMPLED, TRACED
 from pytest_armprof.workers.lenses.sightings import Sighting
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
+
+
+def profiled(tmp_path, counts, new_times, samples):
+    roots, seen = (tmp_path / "old", tmp_path / "new"), []
+    for root, numbers, times in zip(roots, ((10, 10), counts), ((50, 50), new_times), strict=True):
+        root.mkdir()
+        (root / "work.py").write_text(WORK.format(*numbers))
+        frames = ("work.py", "first", 2, "work"), ("work.py", "second", 5, "work")
+        stacks = (((frame,), time) for frame, time in zip(frames, times, strict=True))
+        seen.append([Sighting(SAMPLED, tuple(stacks), samples)])
+    edits = Edits(*roots, ["work.py"])
+    namers = [Namer(root, {}, edits, is_old=root.name == "old") for root in roots]
+    return Findings(tuple(seen), tuple(namers), edits, {}, [], [])
 
 
 @pytest.mark.parametrize(
@@ -25,17 +41,16 @@ WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum
 def test_only_one_edited_function_that_has_the_increase_ends_the_look(
     tmp_path, counts, new_times, samples, is_plain
 ):
-    roots, seen = (tmp_path / "old", tmp_path / "new"), []
-    for root, numbers, times in zip(roots, ((10, 10), counts), ((50, 50), new_times), strict=True):
-        root.mkdir()
-        (root / "work.py").write_text(WORK.format(*numbers))
-        frames = ("work.py", "first", 2, "work"), ("work.py", "second", 5, "work")
-        stacks = (((frame,), time) for frame, time in zip(frames, times, strict=True))
-        seen.append([Sighting(SAMPLED, tuple(stacks), samples)])
-    edits = Edits(*roots, ["work.py"])
-    namers = [Namer(root, {}, edits, is_old=root.name == "old") for root in roots]
-    findings = Findings(tuple(seen), tuple(namers), edits, {}, [], [])
+    findings = profiled(tmp_path, counts, new_times, samples)
     assert attribution.is_plain(findings, 1e6, 1.1e6) is is_plain
+
+
+@pytest.mark.parametrize(("samples", "start"), [(3000, "In edit: first "), (1, "edit adds ")])
+def test_a_scope_leads_even_if_its_name_is_a_word_of_the_sentence(tmp_path, samples, start):
+    slower = Benchmark("", "regressed", "paired", 1.1, None, old=1e6, new=1.1e6)
+    slower = replace(slower, changes=(Change("edit", 5e5, 6e5),))
+    given = profiled(tmp_path, (11, 10), (60, 50), samples)
+    assert attribution.explained(slower, given, 1e6, 1.1e6).cause.summary.startswith(start)
 
 
 def test_the_two_parts_of_a_look_add_up_to_the_whole():
