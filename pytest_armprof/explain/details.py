@@ -102,20 +102,23 @@ def _entries(details: Details) -> dict[str, _Tensor | str]:
             elif key == "inputs" and has_weights:
                 labels[1:3] = ["weights", "bias"]
             for label, item in zip(labels, value, strict=False):
-                entries[label] = _tensor("", item) or _value(item)
+                entries[label] = _operand(item)
         elif value is not None:
             entries[key] = _value(value)
     return entries
 
 
-def _value(value: object) -> _Tensor | str:
-    """A tensor is ``{"shape": [...], "type": ...}``, or ONNX Runtime's ``{type: [...]}``."""
-    tensor = None
-    if isinstance(value, dict) and value.keys() == {"shape", "type"}:
-        tensor = _tensor(str(value["type"]), value["shape"])
-    elif isinstance(value, dict) and len(value) == 1:
-        tensor = _tensor(*next(iter(value.items())))
-    if tensor:
+def _operand(value: object) -> _Tensor | str:
+    """An input or output: a shape, or ONNX Runtime's ``{type: shape}``."""
+    if isinstance(value, dict) and len(value) == 1:
+        [(element_type, shape)] = value.items()
+        return _tensor(element_type, shape) or _value(value)
+    return _tensor("", value) or _value(value)
+
+
+def _value(value: Any) -> _Tensor | str:
+    is_array = isinstance(value, dict) and value.keys() == {"shape", "type"}
+    if is_array and (tensor := _tensor(str(value["type"]), value["shape"])):
         return tensor
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 

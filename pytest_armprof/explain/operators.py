@@ -279,7 +279,8 @@ def _unfused(
             fused, first = previous, new_of[previous]
         else:
             continue
-        if fused.output and (fused.input, fused.output) == (first.input, run[-1].output):
+        has_same_input = fused.input in as_text(first.details).values()
+        if has_same_input and fused.output and fused.output == run[-1].output:
             found |= dict.fromkeys(run, fused)
     return found
 

@@ -124,8 +124,12 @@ def _changed_details(benchmark: Benchmark) -> list[str]:
         if differences := details.differences(part.old_details, part.new_details):
             line = f"{names[part.path]} {growth(part.old, part.new)}; {listed(differences)}"
             lines.append(one_line(line)[:_WIDEST])
+    return _first_few(lines, "whose details changed")
+
+
+def _first_few(lines: list[str], description: str) -> list[str]:
     if len(lines) > _MOST_ROWS:
-        return [*lines[:_MOST_ROWS], f"and {len(lines) - _MOST_ROWS} more whose details changed"]
+        return [*lines[:_MOST_ROWS], f"and {len(lines) - _MOST_ROWS} more {description}"]
     return lines
 
 
@@ -153,7 +157,8 @@ def _added_and_removed(benchmark: Benchmark) -> list[str]:
         "Removed": [path for path in removed if path not in moved],
     }
     lines = [f"{title}: {listed(paths, 8)}" for title, paths in groups.items() if paths]
-    lines += [f"Un-fused from {old}: {listed(new, 8)}" for old, new in unfused.items()][:_MOST_ROWS]
+    pieces = [f"Un-fused from {old}: {listed(new)}" for old, new in unfused.items()]
+    lines += _first_few(pieces, "that were un-fused")
     return [one_line(line) for line in lines]
 
 

@@ -93,6 +93,7 @@ def test_an_operator_that_fusion_renamed_is_not_new_and_its_pieces_are_unfused()
 def test_an_operator_that_became_several_others_is_unfused():
     old = {"a (Conv)": (20, conv()), "Gelu": (4, elementwise("Gelu"))}
     new = {"a (Conv)": (20, conv())} | {k: (4, elementwise(k)) for k in ("Div", "Erf", "Mul")}
+    new["Div"][1]["inputs"] = [{"float": []}, *new["Div"][1]["inputs"]]  # A constant comes first.
     message = explain(compared(old, new))
     assert "Un-fused from Gelu: Div, Erf, Mul" in message
     assert not re.search("Added|Removed", message)
@@ -165,6 +166,7 @@ def in_nhwc(height, channels):
             {"input": {"shape": [2, 3], "type": "float32"}, "stride": [2, 1]},
             ["input int8 2x3 -> float32 2x3", "stride [1, 1] -> [2, 1]"],
         ),
+        ({"pad": {"x": [1, 1]}}, {"pad": {"x": [1, 2]}}, ['pad {"x": [1, 1]} -> {"x": [1, 2]}']),
         ({"inputs": ["a", None]}, {"inputs": [{"x": "y"}]}, ['input a -> {"x": "y"}']),
     ],
 )

@@ -26,7 +26,7 @@ from pytest_armprof.scheduling.dispatches import KernelRecorder
 _MOST_WAITING = 100
 _NO_OPTIONS = "CPUExecutionProvider", "AzureExecutionProvider"
 # What the optimiser appends to the names of the nodes that it makes.
-_SUFFIXES = re.compile(r"(_token_\d+|_nchwc)*_kernel_time$")
+_SUFFIXES = re.compile(r"(_token_\d+|_nchwc|/\w+Fusion/?)*_kernel_time$")
 
 
 @dataclass(frozen=True)
