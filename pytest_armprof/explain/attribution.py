@@ -56,27 +56,27 @@ def first_part(durations: dict[str, float]) -> tuple[dict[str, float], dict[str,
     return durations | {SAMPLED: _SHORTEST}, {SAMPLED: durations[SAMPLED] - _SHORTEST}
 
 
-def is_plain(findings: Findings, old: float, new: float) -> bool:
+def is_plain(given: Findings, old: float, new: float) -> bool:
     """Whether profiling can stop early: only one edited function ran, and it has the increase.
 
     If several were edited, a short profile could name the wrong one.
     """
-    functions = Functions(_python_diff(findings, old, new), findings.edits)
+    functions = Functions(_python_diff(given, old, new), given.edits)
     cause = functions.edited() if functions.edited_count == 1 else None
     return bool(cause and cause.sure and cause.share >= _NEARLY_ALL)
 
 
-def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) -> Benchmark:
+def explained(benchmark: Benchmark, given: Findings, old: float, new: float) -> Benchmark:
     """The benchmark with its cause and its table of functions.
 
     ``old`` and ``new`` are the times of the whole profiled call. The benchmark may be one scope.
     """
-    diff = _python_diff(findings, old, new)
-    functions = Functions(diff, findings.edits)
-    changes = benchmark.changes or _operators(findings)
+    diff = _python_diff(given, old, new)
+    functions = Functions(diff, given.edits)
+    changes = benchmark.changes or _operators(given)
     increase = (benchmark.new or 0) - (benchmark.old or 0)
     part = _grown_parts(changes, increase)
-    causes = [*filter(None, _of_the_change(findings, diff, functions, part))]
+    causes = [*filter(None, _of_the_change(given, diff, functions, part))]
     cause = max(causes, key=lambda cause: (cause.sure, round(cause.share, 1)), default=None)
     if cause is None:
         cause = functions.unedited() or _UNKNOWN
@@ -87,7 +87,7 @@ def explained(benchmark: Benchmark, findings: Findings, old: float, new: float) 
         cause = replace(cause, summary=_with_part(cause, part, increase))
     elif cause.name and causes and not cause.sure:
         cause = replace(cause, summary=f"Likely cause: {cause.summary}")
-    problems = {seen.problem for side in findings.sightings for seen in side if seen.problem}
+    problems = {seen.problem for side in given.sightings for seen in side if seen.problem}
     notes = (f"To have native symbols named, {problem}." for problem in sorted(problems))
     benchmark = replace(benchmark, notes=(*benchmark.notes, *notes), changes=changes)
     return replace(benchmark, cause=cause, functions=functions.table())
@@ -106,29 +106,29 @@ def _grown_parts(changes: tuple[Change, ...], increase: float) -> _GrownParts | 
     return None
 
 
-def _python_diff(findings: Findings, old: float, new: float) -> ProfileDiff:
-    sides = zip(findings.of_kind(SAMPLED, TRACED), findings.namers, (old, new), strict=True)
+def _python_diff(given: Findings, old: float, new: float) -> ProfileDiff:
+    sides = zip(given.of_kind(SAMPLED, TRACED), given.namers, (old, new), strict=True)
     return ProfileDiff(*(TimeProfile(seen, namer.path, whole) for seen, namer, whole in sides))
 
 
 def _of_the_change(
-    findings: Findings, diff: ProfileDiff, functions: Functions, part: _GrownParts | None
+    given: Findings, diff: ProfileDiff, functions: Functions, part: _GrownParts | None
 ) -> Iterator[Cause | None]:
     """The candidate causes: a native symbol, a package, a Python function, another file."""
-    native = symbols.native_diff(findings, diff.old.whole, diff.new.whole)
-    found = [symbols.edited_symbol(findings, native), _package(findings, diff)]
+    native = symbols.native_diff(given, diff.old.whole, diff.new.whole)
+    found = [symbols.edited_symbol(given, native), _package(given, diff)]
     yield from found
-    files = [*findings.inputs] or [*findings.data]
-    others = [*files, *(findings.packages.values() if not found[1] else ())]
+    files = [*given.inputs] or [*given.data]
+    others = [*files, *(given.packages.values() if not found[1] else ())]
     if function := functions.edited():
         # If other things changed too, the function may only be calling into those.
         yield replace(function, sure=function.sure and not others)
     if others and not any(found) and (part or not function):
-        yield _other(findings, diff, native, others, part)
+        yield _other(given, diff, native, others, part)
 
 
-def _package(findings: Findings, diff: ProfileDiff) -> Cause | None:
-    for module, label in findings.packages.items():
+def _package(given: Findings, diff: ProfileDiff) -> Cause | None:
+    for module, label in given.packages.items():
         inside = {p for p in (*diff.old.total, *diff.new.total) if p.package == module}
         old, new = (side.attributed(inside) for side in (diff.old, diff.new))
         before, after = (sum(t for p, t in side.items() if p) for side in (old, new))
@@ -154,7 +154,7 @@ def _newly_imported(diff: ProfileDiff) -> str:
 
 
 def _other(
-    findings: Findings,
+    given: Findings,
     diff: ProfileDiff,
     native: ProfileDiff,
     others: Sequence[str],
@@ -169,21 +169,21 @@ def _other(
     elif attributed := diff.attributed({*diff.new.total, *diff.old.total}):
         place, amount = next(iter(attributed.items()))
         where = f"the work under {place.name} ({place.file}) adds"
-    has_python = any(edit.shown.file.endswith(".py") for edit in findings.edits.every)
-    if has_python and (amount < NOTABLE * diff.increase or not (symbol or findings.data)):
+    has_python = any(edit.shown.file.endswith(".py") for edit in given.edits.every)
+    if has_python and (amount < NOTABLE * diff.increase or not (symbol or given.data)):
         return None
     if not where or (not has_python and not (symbol or part)):
         amount = diff.increase
         where = where or "the call adds"
     summary = f"{listed(others)} changed, and {where} {diff.in_words(amount)}."
-    edits = (edit for edit in findings.edits.every if edit.shown.file in others)
+    edits = (edit for edit in given.edits.every if edit.shown.file in others)
     is_sure = len(others) == 1 and not has_python
     return Cause(summary, others[0].partition(" ")[0], diff.share(amount), is_sure, as_shown(edits))
 
 
-def _operators(findings: Findings) -> tuple[Change, ...]:
+def _operators(given: Findings) -> tuple[Change, ...]:
     """The operators of a model that the test did not wrap."""
-    sides = findings.of_kind(OPERATORS)
+    sides = given.of_kind(OPERATORS)
     old, new = ({f[0][1]: time for seen in side for f, time in seen.stacks} for side in sides)
     old_details, new_details = (
         {name: about for seen in side for name, about in seen.details.items()} for side in sides

@@ -53,9 +53,9 @@ class Bisection:
 
     def search(self, line: Sequence[str], whole: Benchmark) -> list[Rise]:
         """``whole`` compares the last commit with the first. Both of those can run."""
-        rise = Rise("gap", line[0], line[-1], whole)
+        slowdown = Rise("gap", line[0], line[-1], whole)
         if len(line) == 2:
-            return self._within_merge(rise) or [replace(rise, kind="step")]
+            return self._within_merge(slowdown) or [replace(slowdown, kind="step")]
         for middle in _middles(len(line)):
             if self._gates > _MOST_GATES:
                 break
@@ -73,9 +73,9 @@ class Bisection:
             ]
             unread = [half for half, result in results if not (result and result.ratio)]
             if unread and not found:
-                return [replace(rise, good=unread[0][0], bad=unread[-1][-1])]
-            return _summed_up(found, rise)
-        return [rise]
+                return [replace(slowdown, good=unread[0][0], bad=unread[-1][-1])]
+            return _summed_up(found, slowdown)
+        return [slowdown]
 
     def _measure(self, line: Sequence[str]) -> Benchmark | None:
         self._gates += 1
@@ -87,7 +87,7 @@ class Bisection:
         if result is None or result.verdict != "regressed":
             return []
         found = self.search(branch, result)
-        return found if any(rise.is_sure for rise in found) else []
+        return found if any(slowdown.is_sure for slowdown in found) else []
 
 
 def _middles(count: int) -> Iterator[int]:
@@ -105,7 +105,7 @@ def _is_worth_following(half: Benchmark, whole: Benchmark) -> bool:
 def _summed_up(found: list[Rise], whole: Rise) -> list[Rise]:
     """Those over the limit. If none is a step or a gap, the whole range is one creep."""
     limit = 1 + (whole.benchmark.threshold or 0)
-    found = [rise for rise in found if rise.ratio > limit]
-    if any(rise.kind != "creep" for rise in found):
+    found = [slowdown for slowdown in found if slowdown.ratio > limit]
+    if any(slowdown.kind != "creep" for slowdown in found):
         return found
     return [replace(whole, kind="creep")]

@@ -18,8 +18,8 @@ _SYSTEM = re.compile(r"(ld|lib(c|m|pthread|ffi|python[\d.]*)|_ctypes)[-.]|python
 _DECORATION = re.compile(r"\(.*|<.*>|\.\w.*|::h[0-9a-f]{16}$")
 
 
-def native_diff(findings: Findings, old: float, new: float) -> ProfileDiff:
-    sides = zip(findings.of_kind(NATIVE), (old, new), strict=True)
+def native_diff(given: Findings, old: float, new: float) -> ProfileDiff:
+    sides = zip(given.of_kind(NATIVE), (old, new), strict=True)
     return ProfileDiff(*(TimeProfile(seen, _stack, whole) for seen, whole in sides))
 
 
@@ -37,9 +37,9 @@ def most_grown(diff: ProfileDiff) -> tuple[str, float] | None:
     return next(((place.name, amount) for place, amount in attributed.items()), None)
 
 
-def edited_symbol(findings: Findings, diff: ProfileDiff) -> Cause | None:
-    sources = filter(NATIVE_SOURCE.fullmatch, findings.inputs)
-    edits = [edit for file in sources for edit in findings.edits.in_file(file)]
+def edited_symbol(given: Findings, diff: ProfileDiff) -> Cause | None:
+    sources = filter(NATIVE_SOURCE.fullmatch, given.inputs)
+    edits = [edit for file in sources for edit in given.edits.in_file(file)]
     names, every = {edit.function for edit in edits}, (*diff.old.total, *diff.new.total)
     suspects = {place for place in every if place.name.rpartition("::")[2] in names}
     for place, amount in diff.attributed(suspects).items():

@@ -41,8 +41,8 @@ def profiled(tmp_path, counts, new_times, samples):
 def test_only_one_edited_function_that_has_the_increase_ends_the_look(
     tmp_path, counts, new_times, samples, is_plain
 ):
-    findings = profiled(tmp_path, counts, new_times, samples)
-    assert attribution.is_plain(findings, 1e6, 1.1e6) is is_plain
+    given = profiled(tmp_path, counts, new_times, samples)
+    assert attribution.is_plain(given, 1e6, 1.1e6) is is_plain
 
 
 @pytest.mark.parametrize(("samples", "start"), [(3000, "In edit: first "), (1, "edit adds ")])
