@@ -4,13 +4,15 @@ import re
 import runpy
 import shutil
 import sys
+import time
 import tomllib
 from pathlib import Path
 from types import ModuleType
 
 import pytest
 
-import armprof_workloads
+from armprof_workloads.speech import Pipeline, features, sliding
+from armprof_workloads.speech_workloads import DEMO
 from pytest_armprof import Profiler, SchedulerInterceptor
 from pytest_armprof.explain import operators, parts
 from pytest_armprof.plugin import options
@@ -26,6 +28,25 @@ def copy(project, example):
 
 def first_culprit(run, name):
     return run.output.partition(f"{name} is ")[2].splitlines()[3]
+
+
+def quickest_times(test):
+    """By path, the shortest time in three runs in this process."""
+    runs = []
+    for _ in range(3):
+        with Profiler() as profiler, SchedulerInterceptor(profiler) as interceptor:
+            test(profiler, interceptor)
+            runs.append(profiler.results)
+
+    def time_of(node):  # Only a measured call is repeated, and not the parts inside it.
+        return node.min if node.kind == "call" else node.total
+
+    return {path: min(time_of(run[path]) for run in runs) for path in runs[0]}
+
+
+def most_grown(old, new):
+    """The part that a failure would list first."""
+    return parts.most_grown(operators.changes(old, new, {}, {}))[0].path
 
 
 @pytest.mark.needs("onnx", "onnxruntime")
@@ -55,34 +76,24 @@ def test_a_heavier_layer_or_task_is_named_first(monkeypatch, test, culprit):
     monkeypatch.setitem(sys.modules, "models", models)
     example = runpy.run_path(folder / "test_models.py")[test]
 
-    def quickest_times(middle):
-        models.MIDDLE, runs = middle, []
-        for _ in range(3):
-            with Profiler() as profiler, SchedulerInterceptor(profiler) as interceptor:
-                example(profiler, interceptor)
-                runs.append(profiler.results)
-        return {path: min(run[path].min for run in runs) for path in runs[0]}
-
-    changes = operators.changes(quickest_times(3), quickest_times(15), {}, {})
-    assert parts.most_grown(changes)[0].path.endswith(culprit), changes
+    old = quickest_times(example)
+    models.MIDDLE = 15
+    assert most_grown(old, quickest_times(example)).endswith(culprit)
 
 
-def test_slowing_the_mfcc_code_names_that_scope(project):
-    shutil.copytree(armprof_workloads.__path__[0], project.root / "armprof_workloads")
-    project.configure("armprof_threads = 1")
-    project.commit()
-    features = project.root / "armprof_workloads/speech/features.py"
-    slower = "    __import__('time').sleep(0.01)\n    window, filters, dct ="
-    features.write_text(features.read_text().replace("    window, filters, dct =", slower))
-    run = project.against("--armprof-workload=kws_asr", "--armprof-threshold=20").expect(
-        1, "real-time factor", "heard 'yes: "
-    )
-    assert "asr/mfcc" in first_culprit(run, "kws_asr"), run.output
+def test_slowing_the_mfcc_code_names_that_scope(monkeypatch):
+    def run(profiler, interceptor):
+        Pipeline()(DEMO)
+
+    old = quickest_times(run)
+    monkeypatch.setattr(sliding, "mfcc", lambda *given: time.sleep(0.08) or features.mfcc(*given))
+    assert most_grown(old, quickest_times(run)) == "asr/mfcc"
 
 
-def test_the_example_project_is_recorded(project):
+def test_the_example_project_and_the_speech_workload_are_recorded(project):
     copy(project, "project")
-    project.update().expect(0, "Stored 3 baselines")
+    run = project.update("--armprof-workload=kws_asr", "--armprof-threads=1")
+    run.expect(0, "Stored 4 baselines", "real-time factor", "heard 'yes: ")
 
 
 def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project):
