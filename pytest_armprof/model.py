@@ -318,7 +318,7 @@ class ChangedLine:
 
 
 @dataclass(frozen=True)
-class Cause:
+class Explanation:
     """Why a benchmark got slower. ``share`` is how much of the increase that explains."""
 
     summary: str
@@ -369,7 +369,7 @@ class Benchmark:
     # Caveats are what might make the verdict wrong. Notes are only facts.
     caveats: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    cause: Cause | None = None
+    cause: Explanation | None = None
     # On the largest of a call's sizes.
     curve: Curve | None = None
     changes: tuple[Change, ...] = ()

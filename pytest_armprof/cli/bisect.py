@@ -13,7 +13,7 @@ from pytest_armprof.reports import failure, text
 from pytest_armprof.units import listed, percent, plural
 
 if TYPE_CHECKING:
-    from pytest_armprof.explain.bisection import Rise
+    from pytest_armprof.explain.bisection import Slowdown
     from pytest_armprof.plugin.bisecting import Found
 
 
@@ -70,7 +70,7 @@ def _lines(found: Found, good: str, bad: str) -> Iterator[str]:
         yield one_line(f"Also slower, and not searched for: {listed(slower)}. Name one after --.")
 
 
-def _of_rise(found: Found, rise: Rise, *, is_first: bool) -> Iterator[str]:
+def _of_rise(found: Found, rise: Slowdown, *, is_first: bool) -> Iterator[str]:
     git, size = found.repository, percent(rise.ratio - 1, signed=True)
     span = f"{rise.good[:7]}..{rise.bad[:7]}"
     commits = git.text(

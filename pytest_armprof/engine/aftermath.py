@@ -20,8 +20,8 @@ from pytest_armprof.engine.trial import Trial
 from pytest_armprof.engine.turns import Turns
 from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.findings import Findings
-from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.explain.inputs import ExplanationInput
+from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.gate import matching
 from pytest_armprof.gate.checks import Decision, is_slower
 from pytest_armprof.model import TIME
@@ -81,7 +81,7 @@ class Aftermath:
             return lambda turns, _: turns.look({TRACED: 0.0})
         native = bool(_packages(trial)) or not {*world.inputs}.isdisjoint(trial.usage.changed)
         ratio = min(slower.values())
-        lenses = attribution.lenses_for(ratio, native=native, data=bool(trial.usage.data))
+        lenses = attribution.profiles_for(ratio, native=native, data=bool(trial.usage.data))
         first, rest = attribution.first_part(lenses)
 
         def take(turns: Turns, _: Sample | None) -> list[Sample]:
@@ -90,16 +90,18 @@ class Aftermath:
             if not rest or turns.sides == 1 or pace.rounds or pace.is_slow or pace.has_parts:
                 return turns.look(lenses)
             old, new = seen = turns.look(first)
-            findings = replace(self._blank(trial), sightings=(old.sightings, new.sightings))
+            findings = replace(
+                self._blank(trial), raw_profiles=(old.raw_profiles, new.raw_profiles)
+            )
             each = pace.turn_time / max(pace.iterations, 1)
             if attribution.is_plain(findings, each / ratio, each):
                 return seen
             both = zip(seen, turns.look(rest), strict=True)
-            return [Sample(sightings=(*a.sightings, *b.sightings)) for a, b in both]
+            return [Sample(raw_profiles=(*a.raw_profiles, *b.raw_profiles)) for a, b in both]
 
         return take
 
-    def _blank(self, trial: Trial) -> Findings:
+    def _blank(self, trial: Trial) -> ExplanationInput:
         """What differs between its sides, with nothing seen yet."""
         record, usage = trial.paired, trial.usage
         assert record.matchup
@@ -108,23 +110,23 @@ class Aftermath:
         is_own, changed = record.matchup.tests == "own", world.difference.changed
         used = {*usage.changed, *(usage.files if is_own else ())}
         edits = Edits(roots[0], roots[1], [file for file in changed if file in used])
-        old = Namer(roots[0], self._copies, edits, is_old=True)
-        new = Namer(roots[1], self._copies, edits, is_old=False)
+        old = FrameResolver(roots[0], self._copies, edits, is_old=True)
+        new = FrameResolver(roots[1], self._copies, edits, is_old=False)
         inputs = [file for file in world.inputs if file in used]
         others = _packages(trial), inputs, [file for file in usage.data if file not in inputs]
-        return Findings(((), ()), (old, new), edits, *others)
+        return ExplanationInput(((), ()), (old, new), edits, *others)
 
     def _keep_findings(self, trial: Trial, record: Record, visit: Visit) -> None:
         assert record.matchup
         world, blank, helpers = record.matchup.world, self._blank(trial), set[str]()
         for reading in visit.readings:
             if reading.old and (track := record.track_of(reading.waiting.call, visit.calls)):
-                seen = reading.old.sightings, reading.new.sightings
-                trial.findings[track.call.key] = replace(blank, sightings=seen)
-            ran = (f.frame for seen in reading.new.sightings for f in seen.functions)
+                seen = reading.old.raw_profiles, reading.new.raw_profiles
+                trial.findings[track.call.key] = replace(blank, raw_profiles=seen)
+            ran = (f.frame for seen in reading.new.raw_profiles for f in seen.functions)
             helpers |= {
                 f"{place.name} ({place.file})"
-                for place, _ in blank.namers[1].path((*ran,))
+                for place, _ in blank.resolvers[1].path((*ran,))
                 if place.name != record.matchup.new_test.function
                 and world.difference.is_changed_helper(place.file, place.name)
             }

@@ -16,7 +16,7 @@ from pytest_armprof.model import FIRST_TIME, TIME, Counter, Measurement, Profile
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Busy
 from pytest_armprof.profiling.subjects import WHOLE, Turn
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile
 
 Value = TypeVar("Value")
 
@@ -54,7 +54,7 @@ class Sample:
     # How many calls were timed one by one, or could have been, for its percentiles.
     single_calls: int = 0
     # What the passes saw that were made to find a cause.
-    sightings: tuple[Sighting, ...] = ()
+    raw_profiles: tuple[RawProfile, ...] = ()
     # Every round asks again about all earlier samples, for each of a test's scopes.
     _measurements: dict[tuple[str, str], Measurement] = field(
         default_factory=dict, init=False, repr=False, compare=False

@@ -12,7 +12,7 @@ from pytest_armprof.engine.planner import ADDED, EDITED
 from pytest_armprof.engine.records import Record, Visit
 from pytest_armprof.engine.targets import Target, Targets
 from pytest_armprof.engine.usage import Usage
-from pytest_armprof.explain.findings import Findings
+from pytest_armprof.explain.inputs import ExplanationInput
 from pytest_armprof.gate import exponents, tails
 from pytest_armprof.gate.budget import Budget
 from pytest_armprof.gate.checks import (
@@ -52,7 +52,7 @@ class Trial:
         self.loaded, self.usage = Loaded(), Usage()
         self.results: list[tuple[Target, list[Result]]] = []
         # What was found afterwards: by the key of a call, and on the test as a whole.
-        self.findings: dict[str, Findings] = {}
+        self.findings: dict[str, ExplanationInput] = {}
         self.dropped: list[str] = []
         self.notes: list[str] = []
         self.caveats: list[str] = []

@@ -146,7 +146,7 @@ class Turns:
             first, *others = ([lens] for lens in [*lenses][: pace.rounds])
             passes = [(pace.rounds - len(others), first), *((1, lens) for lens in others)]
         seen = [[station.look(*orders) for station in self._stations] for orders in passes]
-        return [Sample(sightings=sum(side, ())) for side in zip(*seen, strict=True)]
+        return [Sample(raw_profiles=sum(side, ())) for side in zip(*seen, strict=True)]
 
     def read_rounds(self, instrument: str) -> list[Sample]:
         """One pass under the instrument, over all of a counted call's rounds."""

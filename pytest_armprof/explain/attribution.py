@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 from pytest_armprof.explain import operators, parts, symbols
 from pytest_armprof.explain.edits import as_shown
-from pytest_armprof.explain.findings import MOST, NOTABLE, Findings, ProfileDiff
 from pytest_armprof.explain.functions import Functions
+from pytest_armprof.explain.inputs import MOST, NOTABLE, ExplanationInput, ProfileDiff
+from pytest_armprof.explain.profiles import TimeProfile, growth
 from pytest_armprof.explain.sources import MODULE
-from pytest_armprof.explain.tallies import TimeProfile, growth
 from pytest_armprof.gate import layers
-from pytest_armprof.model import Benchmark, Cause, Change
+from pytest_armprof.model import Benchmark, Change, Explanation
 from pytest_armprof.units import listed, percent, quantity
 from pytest_armprof.workers.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
 
-_UNKNOWN = Cause("No cause was found: no one place accounts for the increase.")
+_UNKNOWN = Explanation("No cause was found: no one place accounts for the increase.")
 # How long each side is sampled, in nanoseconds.
 _SHORTEST, _LONGEST = 1.5e8, 1e9
 _NEARLY_ALL = 0.9
@@ -38,7 +38,7 @@ class _GrownParts:
         return f"{self.label} adds" if len(self.names) == 1 else f"{self.label} add"
 
 
-def lenses_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
+def profiles_for(ratio: float, *, native: bool, data: bool) -> dict[str, float]:
     """The profilers to run, with the nanoseconds for each. A small slowdown needs more samples."""
     time = min(max(_SHORTEST * (0.3 / max(ratio - 1, 0.01)) ** 2, _SHORTEST), _LONGEST)
     durations = {SAMPLED: time, TRACED: 0}
@@ -56,7 +56,7 @@ def first_part(durations: dict[str, float]) -> tuple[dict[str, float], dict[str,
     return durations | {SAMPLED: _SHORTEST}, {SAMPLED: durations[SAMPLED] - _SHORTEST}
 
 
-def is_plain(given: Findings, old: float, new: float) -> bool:
+def is_plain(given: ExplanationInput, old: float, new: float) -> bool:
     """Whether profiling can stop early: only one edited function ran, and it has the increase.
 
     If several were edited, a short profile could name the wrong one.
@@ -66,7 +66,7 @@ def is_plain(given: Findings, old: float, new: float) -> bool:
     return bool(cause and cause.sure and cause.share >= _NEARLY_ALL)
 
 
-def explained(benchmark: Benchmark, given: Findings, old: float, new: float) -> Benchmark:
+def explained(benchmark: Benchmark, given: ExplanationInput, old: float, new: float) -> Benchmark:
     """The benchmark with its cause and its table of functions.
 
     ``old`` and ``new`` are the times of the whole profiled call. The benchmark may be one scope.
@@ -87,7 +87,7 @@ def explained(benchmark: Benchmark, given: Findings, old: float, new: float) -> 
         cause = replace(cause, summary=_with_part(cause, part, increase))
     elif cause.name and causes and not cause.sure:
         cause = replace(cause, summary=f"Likely cause: {cause.summary}")
-    problems = {seen.problem for side in given.sightings for seen in side if seen.problem}
+    problems = {seen.problem for side in given.raw_profiles for seen in side if seen.problem}
     notes = (f"To have native symbols named, {problem}." for problem in sorted(problems))
     benchmark = replace(benchmark, notes=(*benchmark.notes, *notes), changes=changes)
     return replace(benchmark, cause=cause, functions=functions.table())
@@ -106,14 +106,16 @@ def _grown_parts(changes: tuple[Change, ...], increase: float) -> _GrownParts | 
     return None
 
 
-def _python_diff(given: Findings, old: float, new: float) -> ProfileDiff:
-    sides = zip(given.of_kind(SAMPLED, TRACED), given.namers, (old, new), strict=True)
-    return ProfileDiff(*(TimeProfile(seen, namer.path, whole) for seen, namer, whole in sides))
+def _python_diff(given: ExplanationInput, old: float, new: float) -> ProfileDiff:
+    sides = zip(given.of_kind(SAMPLED, TRACED), given.resolvers, (old, new), strict=True)
+    return ProfileDiff(
+        *(TimeProfile(seen, resolver.path, whole) for seen, resolver, whole in sides)
+    )
 
 
 def _of_the_change(
-    given: Findings, diff: ProfileDiff, functions: Functions, part: _GrownParts | None
-) -> Iterator[Cause | None]:
+    given: ExplanationInput, diff: ProfileDiff, functions: Functions, part: _GrownParts | None
+) -> Iterator[Explanation | None]:
     """The candidate causes: a native symbol, a package, a Python function, another file."""
     native = symbols.native_diff(given, diff.old.whole, diff.new.whole)
     found = [symbols.edited_symbol(given, native), _package(given, diff)]
@@ -127,7 +129,7 @@ def _of_the_change(
         yield _other(given, diff, native, others, part)
 
 
-def _package(given: Findings, diff: ProfileDiff) -> Cause | None:
+def _package(given: ExplanationInput, diff: ProfileDiff) -> Explanation | None:
     for module, label in given.packages.items():
         inside = {p for p in (*diff.old.total, *diff.new.total) if p.package == module}
         old, new = (side.attributed(inside) for side in (diff.old, diff.new))
@@ -139,7 +141,7 @@ def _package(given: Findings, diff: ProfileDiff) -> Cause | None:
                 where = f", most of it in {place.name} ({place.file})"
             share = diff.share(after - before)
             summary = f"{label} adds {diff.in_words(after - before)}{where}."
-            return Cause(summary, label.partition(" ")[0], share, share >= MOST)
+            return Explanation(summary, label.partition(" ")[0], share, share >= MOST)
     return None
 
 
@@ -154,12 +156,12 @@ def _newly_imported(diff: ProfileDiff) -> str:
 
 
 def _other(
-    given: Findings,
+    given: ExplanationInput,
     diff: ProfileDiff,
     native: ProfileDiff,
     others: Sequence[str],
     part: _GrownParts | None,
-) -> Cause | None:
+) -> Explanation | None:
     """A changed build input, model or compiled package, which has no Python function to name."""
     where, amount = "", 0.0
     if symbol := symbols.most_grown(native):
@@ -178,10 +180,12 @@ def _other(
     summary = f"{listed(others)} changed, and {where} {diff.in_words(amount)}."
     edits = (edit for edit in given.edits.every if edit.shown.file in others)
     is_sure = len(others) == 1 and not has_python
-    return Cause(summary, others[0].partition(" ")[0], diff.share(amount), is_sure, as_shown(edits))
+    return Explanation(
+        summary, others[0].partition(" ")[0], diff.share(amount), is_sure, as_shown(edits)
+    )
 
 
-def _operators(given: Findings) -> tuple[Change, ...]:
+def _operators(given: ExplanationInput) -> tuple[Change, ...]:
     """The operators of a model that the test did not wrap."""
     sides = given.of_kind(OPERATORS)
     old, new = ({f[0][1]: time for seen in side for f, time in seen.stacks} for side in sides)
@@ -191,12 +195,12 @@ def _operators(given: Findings) -> tuple[Change, ...]:
     return operators.changes(old, new, old_details, new_details) if old and new else ()
 
 
-def _names(cause: Cause, part: _GrownParts) -> bool:
+def _names(cause: Explanation, part: _GrownParts) -> bool:
     """Whether the summary already says that this part grew."""
     return f" {part.subject_and_verb} " in cause.summary or part.label == cause.name
 
 
-def _with_part(cause: Cause, part: _GrownParts, increase: float) -> str:
+def _with_part(cause: Explanation, part: _GrownParts, increase: float) -> str:
     """Start with the scope or operator, which tells the user more than the function does."""
     if cause.sure:
         return f"In {part.label}: {cause.summary}"

@@ -15,7 +15,7 @@ _MOST_GATES = 80
 
 
 @dataclass(frozen=True)
-class Rise:
+class Slowdown:
     """A slowdown after ``good`` and up to ``bad``.
 
     A "step" came in one commit, and a "creep" is spread over several. A "gap" came in one of
@@ -51,9 +51,9 @@ class Bisection:
         self._gate, self._branch_of, self._gates = gate, branch_of, 0
         self.skipped: set[str] = set()
 
-    def search(self, line: Sequence[str], whole: Benchmark) -> list[Rise]:
+    def search(self, line: Sequence[str], whole: Benchmark) -> list[Slowdown]:
         """``whole`` compares the last commit with the first. Both of those can run."""
-        slowdown = Rise("gap", line[0], line[-1], whole)
+        slowdown = Slowdown("gap", line[0], line[-1], whole)
         if len(line) == 2:
             return self._within_merge(slowdown) or [replace(slowdown, kind="step")]
         for middle in _middles(len(line)):
@@ -81,7 +81,7 @@ class Bisection:
         self._gates += 1
         return self._gate(line[0], line[-1], len(line) == 2)
 
-    def _within_merge(self, merge: Rise) -> list[Rise]:
+    def _within_merge(self, merge: Slowdown) -> list[Slowdown]:
         branch = self._branch_of(merge.good, merge.bad)
         result = self._measure(branch) if branch[1:] else None
         if result is None or result.verdict != "regressed":
@@ -102,7 +102,7 @@ def _is_worth_following(half: Benchmark, whole: Benchmark) -> bool:
     return change > limit or change > max(_LARGE_SHARE * math.log(whole.ratio or 1), limit / 2)
 
 
-def _summed_up(found: list[Rise], whole: Rise) -> list[Rise]:
+def _summed_up(found: list[Slowdown], whole: Slowdown) -> list[Slowdown]:
     """Those over the limit. If none is a step or a gap, the whole range is one creep."""
     limit = 1 + (whole.benchmark.threshold or 0)
     found = [slowdown for slowdown in found if slowdown.ratio > limit]

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from pytest_armprof.explain.edits import Edit, Edits, as_shown
-from pytest_armprof.explain.findings import MOST, ProfileDiff
+from pytest_armprof.explain.inputs import MOST, ProfileDiff
+from pytest_armprof.explain.profiles import Place, Stack, growth
 from pytest_armprof.explain.sources import MODULE, words_in
-from pytest_armprof.explain.tallies import Place, Stack, growth
-from pytest_armprof.model import Cause, FunctionChange
+from pytest_armprof.model import Explanation, FunctionChange
 
 _MOST_FUNCTIONS = 60
 # The factor by which a call count must grow to be mentioned.
@@ -32,7 +32,7 @@ class Functions:
         ran = {*self._ours, *self._old.calls, *self._new.calls}
         return sum(self._is_edited(place) for place in ran if not place.module)
 
-    def edited(self) -> Cause | None:
+    def edited(self) -> Explanation | None:
         """The innermost edited function that grew, if an edit in it can affect its slowest line."""
         suspects = {place for place in self._ours if self._is_suspect(place)}
         while attributed := self._diff.attributed(suspects):
@@ -48,7 +48,7 @@ class Functions:
             suspects.remove(place)
         return self._unsampled()
 
-    def unedited(self) -> Cause | None:
+    def unedited(self) -> Explanation | None:
         """The function that grew most, with the edits elsewhere that may have caused it."""
         if not (attributed := self._diff.attributed(self._ours)):
             return None
@@ -64,7 +64,7 @@ class Functions:
         summary = (
             f"{_label(place, line)} adds {self._diff.in_words(amount)}, though it {state}{ending}."
         )
-        return Cause(summary, _name(place), self._diff.share(amount), False, as_shown(edits))
+        return Explanation(summary, _name(place), self._diff.share(amount), False, as_shown(edits))
 
     def table(self) -> tuple[FunctionChange, ...]:
         """The one that was named, then those that grew most, then the heaviest."""
@@ -145,7 +145,7 @@ class Functions:
 
     def _blame(
         self, place: Place, amount: float, line: int, edits: list[Edit], among: set[Place]
-    ) -> Cause:
+    ) -> Explanation:
         self.named, diff = place, self._diff
         below = growth(*(side.below(place, among) for side in (self._old, self._new)))
         heavy = [inner for inner, grown in below.items() if grown > MOST * amount]
@@ -158,7 +158,9 @@ class Functions:
         if not self._is_added(place):
             every = self._edits.of_function(place.file, place.name)
             edits = every if len(every) <= _SMALL_DIFF else edits
-        return Cause(summary, _name(place), diff.share(amount), is_sure, as_shown(edits, line))
+        return Explanation(
+            summary, _name(place), diff.share(amount), is_sure, as_shown(edits, line)
+        )
 
     def _how(self, place: Place, heavy: list[Place]) -> Iterator[str]:
         """Endings for the summary, best first. ``heavy`` are callees with most of its growth."""
@@ -198,7 +200,7 @@ class Functions:
         found = self._edits.setting(words_in(" ".join(texts)))
         return [edit for edit in found if (edit.shown.file, edit.function) not in ran]
 
-    def _unsampled(self) -> Cause | None:
+    def _unsampled(self) -> Explanation | None:
         """An edited function that only cProfile saw. One with no call or loop is never sampled."""
         diff = self._diff
         for place, amount in growth(self._old.traced, self._new.traced).items():
@@ -209,7 +211,9 @@ class Functions:
                 line = edits[0].shown.line if edits else 0
                 summary = f"{_label(place, line)} was edited, and adds about "
                 summary += f"{diff.in_words(amount)}."
-                return Cause(summary, _name(place), diff.share(amount), False, as_shown(edits))
+                return Explanation(
+                    summary, _name(place), diff.share(amount), False, as_shown(edits)
+                )
         return None
 
 

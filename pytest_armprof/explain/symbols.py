@@ -7,18 +7,18 @@ import re
 
 from pytest_armprof.checkouts.kinds import NATIVE_SOURCE
 from pytest_armprof.explain.edits import as_shown
-from pytest_armprof.explain.findings import MOST, Findings, ProfileDiff
-from pytest_armprof.explain.tallies import Place, Stack, TimeProfile
-from pytest_armprof.model import Cause
+from pytest_armprof.explain.inputs import MOST, ExplanationInput, ProfileDiff
+from pytest_armprof.explain.profiles import Place, Stack, TimeProfile
+from pytest_armprof.model import Explanation
 from pytest_armprof.workers.lenses import NATIVE
-from pytest_armprof.workers.lenses.sightings import Frames
+from pytest_armprof.workers.lenses.raw_profiles import Frames
 
 _SYSTEM = re.compile(r"(ld|lib(c|m|pthread|ffi|python[\d.]*)|_ctypes)[-.]|python[\d.]*$")
 # Arguments, template arguments, a compiler's suffix for a clone, and Rust's hash.
 _DECORATION = re.compile(r"\(.*|<.*>|\.\w.*|::h[0-9a-f]{16}$")
 
 
-def native_diff(given: Findings, old: float, new: float) -> ProfileDiff:
+def native_diff(given: ExplanationInput, old: float, new: float) -> ProfileDiff:
     sides = zip(given.of_kind(NATIVE), (old, new), strict=True)
     return ProfileDiff(*(TimeProfile(seen, _stack, whole) for seen, whole in sides))
 
@@ -37,7 +37,7 @@ def most_grown(diff: ProfileDiff) -> tuple[str, float] | None:
     return next(((place.name, amount) for place, amount in attributed.items()), None)
 
 
-def edited_symbol(given: Findings, diff: ProfileDiff) -> Cause | None:
+def edited_symbol(given: ExplanationInput, diff: ProfileDiff) -> Explanation | None:
     sources = filter(NATIVE_SOURCE.fullmatch, given.inputs)
     edits = [edit for file in sources for edit in given.edits.in_file(file)]
     names, every = {edit.function for edit in edits}, (*diff.old.total, *diff.new.total)
@@ -47,5 +47,5 @@ def edited_symbol(given: Findings, diff: ProfileDiff) -> Cause | None:
         summary = f"{place.name} ({ours[0].shown.file}:{ours[0].shown.line}) was edited, and adds "
         summary += f"{diff.in_words(amount)}."
         share = diff.share(amount)
-        return Cause(summary, place.name, share, share >= MOST, as_shown(ours))
+        return Explanation(summary, place.name, share, share >= MOST, as_shown(ours))
     return None

@@ -13,7 +13,7 @@ from pytest_armprof.checkouts.digests import Digester
 from pytest_armprof.checkouts.git import Repository
 from pytest_armprof.checkouts.trees import NoPairingError
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.explain.bisection import Bisection, Rise
+from pytest_armprof.explain.bisection import Bisection, Slowdown
 from pytest_armprof.formats.codec import decode, encode
 from pytest_armprof.formats.files import write_text
 from pytest_armprof.gate import verdict
@@ -33,7 +33,7 @@ class Found:
 
     repository: Repository
     ends: list[Benchmark]
-    rises: list[Rise]
+    rises: list[Slowdown]
     skipped: set[str]
 
 
@@ -64,7 +64,7 @@ class Search:
             run.progress.say(f"resuming after {plural(len(self._journal), 'comparison')}")
 
     def finish(self) -> Found:
-        line, rises = self._line, list[Rise]()
+        line, rises = self._line, list[Slowdown]()
         every = map(self._proved, self._compare(self._tests, line[0], line[-1], len(line) == 2))
         ends = sorted(every, key=lambda b: (b.verdict != "regressed", -(b.ratio or 0)))
         bisection = Bisection(

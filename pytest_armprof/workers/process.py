@@ -16,7 +16,7 @@ from pytest_armprof.profiling.subjects import Turn
 from pytest_armprof.workers.connection import EXIT_SECONDS, Connection
 from pytest_armprof.workers.crowding import ThreadTimes
 from pytest_armprof.workers.launch import Home
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile
 from pytest_armprof.workers.messages import Collection, Finished, Job, Waiting
 from pytest_armprof.workers.protocol import StalledError, TestEndedError, WorkerError
 
@@ -72,8 +72,8 @@ class WorkerProcess:
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
         return decode(Profile, self._ask("inspect", iterations, instrument, timeline))
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]:
-        return tuple(map(Sighting.from_json, self._ask("look", iterations, lenses)))
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]:
+        return tuple(map(RawProfile.from_json, self._ask("look", iterations, lenses)))
 
     def has_children(self) -> bool:
         return self._processes.has_children

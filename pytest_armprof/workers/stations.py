@@ -15,7 +15,7 @@ from pytest_armprof.profiling.subjects import Turn
 from pytest_armprof.workers import crowding, environment
 from pytest_armprof.workers.crowding import ThreadTimes
 from pytest_armprof.workers.lenses import look
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile
 from pytest_armprof.workers.probes import buffers, recent_probes
 
 
@@ -51,7 +51,7 @@ class Station(Protocol):
 
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile: ...
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]: ...
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]: ...
 
 
 class LocalStation:
@@ -98,5 +98,5 @@ class LocalStation:
             ]
         return self._subject.inspect(iterations, instruments, timeline=timeline)
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[Sighting, ...]:
+    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]:
         return look(partial(self._subject.under, iterations), lenses, iterations)

@@ -6,11 +6,11 @@ import pytest
 
 from pytest_armprof.explain import attribution
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.findings import Findings
-from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.explain.inputs import ExplanationInput
+from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.model import Benchmark, Change
 from pytest_armprof.workers.lenses import SAMPLED, TRACED
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
 
@@ -22,10 +22,10 @@ def profiled(tmp_path, counts, new_times, samples):
         (root / "work.py").write_text(WORK.format(*numbers))
         frames = ("work.py", "first", 2, "work"), ("work.py", "second", 5, "work")
         stacks = (((frame,), time) for frame, time in zip(frames, times, strict=True))
-        seen.append([Sighting(SAMPLED, tuple(stacks), samples)])
+        seen.append([RawProfile(SAMPLED, tuple(stacks), samples)])
     edits = Edits(*roots, ["work.py"])
-    namers = [Namer(root, {}, edits, is_old=root.name == "old") for root in roots]
-    return Findings(tuple(seen), tuple(namers), edits, {}, [], [])
+    resolvers = [FrameResolver(root, {}, edits, is_old=root.name == "old") for root in roots]
+    return ExplanationInput(tuple(seen), tuple(resolvers), edits, {}, [], [])
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_scope_leads_even_if_its_name_is_a_word_of_the_sentence(tmp_path, samp
 
 
 def test_the_two_parts_of_a_look_add_up_to_the_whole():
-    whole = attribution.lenses_for(1.1, native=False, data=False)
+    whole = attribution.profiles_for(1.1, native=False, data=False)
     first, rest = attribution.first_part(whole)
     assert first[SAMPLED] < rest[SAMPLED] == whole[SAMPLED] - first[SAMPLED]
     assert TRACED in first
@@ -65,5 +65,5 @@ def test_the_two_parts_of_a_look_add_up_to_the_whole():
     ("ratio", "native", "data"), [(2, False, False), (1.1, True, False), (1.1, False, True)]
 )
 def test_a_look_is_whole_if_it_is_short_or_more_than_python_changed(ratio, native, data):
-    whole = attribution.lenses_for(ratio, native=native, data=data)
+    whole = attribution.profiles_for(ratio, native=native, data=data)
     assert attribution.first_part(whole) == (whole, {})

@@ -11,8 +11,8 @@ from pytest_armprof import Profiler, SchedulerInterceptor
 from pytest_armprof.explain import attribution, details, operators, parts
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.environment import threads_used
-from pytest_armprof.explain.findings import Findings
-from pytest_armprof.explain.tallies import Namer
+from pytest_armprof.explain.inputs import ExplanationInput
+from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.formats import native
 from pytest_armprof.model import Benchmark, Change, Description, Report
 from pytest_armprof.reports.failure import explain
@@ -49,8 +49,8 @@ def compared(old, new):
 
 def with_cause(benchmark, folder):
     edits = Edits(folder, folder, [])
-    namer = Namer(folder, {}, edits, is_old=False)
-    given = Findings(((), ()), (namer, namer), edits, {}, [], ["kws.onnx"])
+    resolver = FrameResolver(folder, {}, edits, is_old=False)
+    given = ExplanationInput(((), ()), (resolver, resolver), edits, {}, [], ["kws.onnx"])
     return attribution.explained(benchmark, given, benchmark.old, benchmark.new)
 
 

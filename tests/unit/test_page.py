@@ -8,11 +8,11 @@ import pytest
 from pytest_armprof.formats import series
 from pytest_armprof.model import (
     Benchmark,
-    Cause,
     Change,
     ChangedLine,
     Curve,
     Description,
+    Explanation,
     FunctionChange,
     Report,
     Series,
@@ -43,7 +43,7 @@ HOSTILE = replace(
     ratio=2.0,
     caveats=(MARKUP,),
     notes=(MARKUP,),
-    cause=Cause(MARKUP, MARKUP, 1, True, (ChangedLine(MARKUP, 1, MARKUP),)),
+    cause=Explanation(MARKUP, MARKUP, 1, True, (ChangedLine(MARKUP, 1, MARKUP),)),
     curve=Curve((10, 100, 1000), (1, 100, 10_000), (1, 10, 100)),
     group=MARKUP,
     info={MARKUP: MARKUP},

@@ -9,9 +9,9 @@ from pytest_armprof.formats import native, series
 from pytest_armprof.model import (
     Baseline,
     Benchmark,
-    Cause,
     Change,
     ChangedLine,
+    Explanation,
     FunctionChange,
     Machine,
     Measurement,
@@ -162,7 +162,7 @@ def test_history_marks_an_edit_and_gives_the_command_for_a_rise(armprof, tmp_pat
 
 def test_the_cause_leads_and_its_annotation_stays_one_command():
     guilty = ChangedLine("a,b.py", 7, "sorted(rows)")
-    slower = replace(SLOWER, cause=Cause("f adds 100%\n::stop", "f", 1, True, (guilty,)))
+    slower = replace(SLOWER, cause=Explanation("f adds 100%\n::stop", "f", 1, True, (guilty,)))
     lines = explain(slower).splitlines()
     assert lines[3].startswith("  f adds 100%")
     assert lines[5].split() == ["a,b.py:7", "+", "sorted(rows)"]

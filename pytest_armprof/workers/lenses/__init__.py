@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from typing import Any
 
-from pytest_armprof.workers.lenses.sightings import Lens, Sighting
+from pytest_armprof.workers.lenses.raw_profiles import ProfileCollector, RawProfile
 
 # The kinds of profile, each named after its module: stack samples of every thread, task and
 # child process; call counts; native symbols; and a model's operators.
@@ -16,14 +16,16 @@ SAMPLED, TRACED, NATIVE, OPERATORS = "sampled", "traced", "native", "operators"
 
 def look(
     run: Callable[[Callable[[], Any]], float], names: Sequence[str], calls: int
-) -> tuple[Sighting, ...]:
+) -> tuple[RawProfile, ...]:
     """One profile of each named kind.
 
     ``run`` makes the calls inside the context manager that it is given, and returns their time.
     """
     with ExitStack() as stack:
         modules = (import_module(f"{__name__}.{name}") for name in names)
-        collectors: list[Lens] = [stack.enter_context(closing(m.Lens())) for m in modules]
+        collectors: list[ProfileCollector] = [
+            stack.enter_context(closing(m.ProfileCollector())) for m in modules
+        ]
 
         @contextmanager
         def all_recording() -> Iterator[None]:

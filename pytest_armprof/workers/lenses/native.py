@@ -18,7 +18,7 @@ from pathlib import Path
 
 from pytest_armprof.profiling.commands import launched_by
 from pytest_armprof.workers.lenses import NATIVE
-from pytest_armprof.workers.lenses.sightings import Frame, Frames, Sighting
+from pytest_armprof.workers.lenses.raw_profiles import Frame, Frames, RawProfile
 
 _RATE = 400
 _PR_SET_PTRACER = 0x59616D61
@@ -27,7 +27,7 @@ _NO_SPY = "install pytest-armprof[native]"
 _STOP_TIMEOUT = 20
 
 
-class Lens:
+class ProfileCollector:
     def __init__(self) -> None:
         self._temporary = tempfile.TemporaryDirectory()
         self._folder, self._problem = Path(self._temporary.name), ""
@@ -39,16 +39,16 @@ class Lens:
         with launched_by(self._under_valgrind):
             yield
 
-    def result(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> RawProfile:
         self._stop_spy()
         if self._has_run_a_command:
             counts = sum(map(_instructions, self._folder.glob("counts.*")), Counter[Frames]())
-            return Sighting(
+            return RawProfile(
                 NATIVE, (*counts.items(),), problem="" if counts else "install Valgrind"
             )
         samples = _samples(self._folder / "samples")
         problem = "" if samples else self._problem or "py-spy took no samples"
-        return Sighting(NATIVE, (*samples.items(),), samples.total(), problem=problem)
+        return RawProfile(NATIVE, (*samples.items(),), samples.total(), problem=problem)
 
     def close(self) -> None:
         self._stop_spy()

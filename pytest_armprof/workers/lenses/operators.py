@@ -14,13 +14,13 @@ from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.scheduling.adapters import adapt_model
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 from pytest_armprof.workers.lenses import OPERATORS
-from pytest_armprof.workers.lenses.sightings import Frames, Sighting
+from pytest_armprof.workers.lenses.raw_profiles import Frames, RawProfile
 
 _MOST_RUNS = 200
 _REPEATS = 5
 
 
-class Lens:
+class ProfileCollector:
     """Records each call of a model's method, and afterwards repeats them through its adapter."""
 
     def __init__(self) -> None:
@@ -38,16 +38,16 @@ class Lens:
         finally:
             sys.setprofile(None)
 
-    def result(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> RawProfile:
         if not self._runs:
-            return Sighting(OPERATORS)
+            return RawProfile(OPERATORS)
         passes = [self._replay() for _ in range(_REPEATS)]
         scale = self._seen / len(self._runs) / calls
         stacks: list[tuple[Frames, float]] = []
         for name in passes[-1]:
             frame = "", name, 0, ""
             stacks.append(((frame,), scale * median(times.get(name, 0) for times in passes)))
-        return Sighting(OPERATORS, tuple(stacks), details=self._details)
+        return RawProfile(OPERATORS, tuple(stacks), details=self._details)
 
     def close(self) -> None:
         self._runs.clear()

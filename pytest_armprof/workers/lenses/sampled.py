@@ -20,7 +20,7 @@ from typing import Any
 from pytest_armprof.checkouts.redirect import SAMPLER
 from pytest_armprof.profiling.clock import cpu_of_thread, now
 from pytest_armprof.workers.lenses import SAMPLED, stacks
-from pytest_armprof.workers.lenses.sightings import Frames, Sighting
+from pytest_armprof.workers.lenses.raw_profiles import Frames, RawProfile
 from pytest_armprof.workers.lenses.stacks import SamplerThread, is_waiting, stack_of
 
 Weights = defaultdict[Frames, float]
@@ -35,7 +35,7 @@ def follow_children(site: Path) -> None:
     _sites.append(site)
 
 
-class Lens:
+class ProfileCollector:
     def __init__(self) -> None:
         self._weights, self._idle = Weights(float), Weights(float)
         # The span of time that each sample stands for, and the caller's stack at its end.
@@ -64,12 +64,12 @@ class Lens:
             self._carried += now() - self._since
             self._open_time += now() - opened
 
-    def result(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> RawProfile:
         self.close()
         # If a child process timed itself, the caller's wait for it to start is left out.
         self._hand_over_to_children(keep_the_rest=timed > 0.9 * self._open_time)
         weights = ((stack, weight) for stack, weight in self._weights.items() if weight > 1)
-        return Sighting(SAMPLED, tuple(weights), len(self._ticks))
+        return RawProfile(SAMPLED, tuple(weights), len(self._ticks))
 
     def close(self) -> None:
         self._sampler.stop()

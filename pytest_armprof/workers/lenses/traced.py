@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from types import CodeType
 
 from pytest_armprof.workers.lenses import TRACED
-from pytest_armprof.workers.lenses.sightings import Sighting, Traced
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile, Traced
 
 
-class Lens:
+class ProfileCollector:
     def __init__(self) -> None:
         self._profile = cProfile.Profile()
 
@@ -23,7 +23,7 @@ class Lens:
         finally:
             self._profile.disable()
 
-    def result(self, timed: float, calls: int) -> Sighting:
+    def result(self, timed: float, calls: int) -> RawProfile:
         functions = (
             Traced(
                 (code.co_filename, code.co_name, code.co_firstlineno, ""),
@@ -33,7 +33,7 @@ class Lens:
             for entry in self._profile.getstats()
             if isinstance(code := entry.code, CodeType)
         )
-        return Sighting(TRACED, functions=tuple(functions))
+        return RawProfile(TRACED, functions=tuple(functions))
 
     def close(self) -> None:
         self._profile.clear()

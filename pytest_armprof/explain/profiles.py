@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from pytest_armprof.checkouts.project import PLUGIN_FOLDER
 from pytest_armprof.checkouts.redirect import SAMPLER, in_project, inside
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.workers.lenses.sightings import Frame, Frames, Sighting
+from pytest_armprof.workers.lenses.raw_profiles import Frame, Frames, RawProfile
 
 _HARNESS = {"_pytest", "pluggy", "pytest_armprof", "timeit", "importlib", "sitecustomize", SAMPLER}
 _BEFORE_LIBRARY = re.compile(r".*[/\\](?:[\w.]+-packages|python3[.\dt]*|Lib)[/\\]")
@@ -37,7 +37,7 @@ Step = tuple[Place, int]
 Stack = tuple[Step, ...]
 
 
-class Namer:
+class FrameResolver:
     """Resolves one side's frames to functions, with the new side's names and line numbers."""
 
     def __init__(
@@ -83,7 +83,7 @@ class TimeProfile:
     """Times are for each call of the benchmark, and add up to ``whole``."""
 
     def __init__(
-        self, profiles: Sequence[Sighting], name: Callable[[Frames], Stack], whole: float
+        self, profiles: Sequence[RawProfile], name: Callable[[Frames], Stack], whole: float
     ) -> None:
         self.whole, self.samples = whole, sum(raw.samples for raw in profiles)
         stacks = [stack for raw in profiles for stack in raw.stacks]

@@ -7,20 +7,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.explain.tallies import Namer, Place, TimeProfile, growth
+from pytest_armprof.explain.profiles import FrameResolver, Place, TimeProfile, growth
 from pytest_armprof.units import percent, quantity
-from pytest_armprof.workers.lenses.sightings import Sighting
+from pytest_armprof.workers.lenses.raw_profiles import RawProfile
 
 # The share of the increase that a cause needs to be named, and to be called sure.
 NOTABLE, MOST = 0.3, 0.5
 
 
 @dataclass(frozen=True)
-class Findings:
+class ExplanationInput:
     """Each pair has the old side first."""
 
-    sightings: tuple[Sequence[Sighting], Sequence[Sighting]]
-    namers: tuple[Namer, Namer]
+    raw_profiles: tuple[Sequence[RawProfile], Sequence[RawProfile]]
+    resolvers: tuple[FrameResolver, FrameResolver]
     edits: Edits
     # By top-level module, each changed package with its old and new version.
     packages: Mapping[str, str]
@@ -28,8 +28,8 @@ class Findings:
     inputs: Sequence[str]
     data: Sequence[str]
 
-    def of_kind(self, *kinds: str) -> list[list[Sighting]]:
-        return [[raw for raw in side if raw.kind in kinds] for side in self.sightings]
+    def of_kind(self, *kinds: str) -> list[list[RawProfile]]:
+        return [[raw for raw in side if raw.kind in kinds] for side in self.raw_profiles]
 
 
 @dataclass(frozen=True)

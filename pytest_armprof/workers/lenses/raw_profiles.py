@@ -22,7 +22,7 @@ class Traced:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class RawProfile:
     """Each of the ``stacks`` has its outermost frame first, and a weight."""
 
     kind: str
@@ -36,16 +36,16 @@ class Sighting:
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
-    def from_json(cls, found: Mapping[str, Any]) -> Sighting:
+    def from_json(cls, found: Mapping[str, Any]) -> RawProfile:
         stacks = (((*map(tuple, frames),), weight) for frames, weight in found.get("stacks", ()))
         traced = (Traced(**f | {"frame": tuple(f["frame"])}) for f in found.get("functions", ()))
         return cls(**{**found, "stacks": tuple(stacks), "functions": tuple(traced)})
 
 
-class Lens(Protocol):
+class ProfileCollector(Protocol):
     def recording(self) -> AbstractContextManager[None]:
         """Entered around the calls, and not around their set-up."""
 
-    def result(self, timed: float, calls: int) -> Sighting: ...
+    def result(self, timed: float, calls: int) -> RawProfile: ...
 
     def close(self) -> None: ...
