@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from pytest_armprof.checkouts.trees import Side
+from pytest_armprof.sides.trees import Side
 from pytest_armprof.engine.crew import Post
 from pytest_armprof.engine.forecast import Forecast, Progress
 from pytest_armprof.engine.records import Record, Track, Visit
@@ -26,9 +26,9 @@ from pytest_armprof.gate import matching
 from pytest_armprof.gate.checks import Decision, is_slower
 from pytest_armprof.model import TIME
 from pytest_armprof.units import listed
-from pytest_armprof.workers.environment import distributions
-from pytest_armprof.workers.lenses import TRACED
-from pytest_armprof.workers.protocol import Litter, WorkerError
+from pytest_armprof.worker.environment import distributions
+from pytest_armprof.worker.lenses import TRACED
+from pytest_armprof.worker.protocol import Litter, WorkerError
 
 
 class Aftermath:

@@ -15,8 +15,8 @@ from pytest_armprof.gate.checks import Pair
 from pytest_armprof.model import FIRST_TIME, TIME, Counter, Measurement, Profile, Stats, walk
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Busy
-from pytest_armprof.profiling.subjects import WHOLE, Turn
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile
+from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 Value = TypeVar("Value")
 
@@ -37,7 +37,7 @@ _DRIFTING = {"cpu_time", "cycles", "cache_misses", "branch_misses"}
 @dataclass(frozen=True)
 class Sample:
     iterations: int = 1
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[Batch, ...] = ()
     probes: tuple[Mapping[str, float], ...] = ()
     # Busy time over wall time. A path that is absent is taken to be all on the CPU.
     cpu_shares: Mapping[str, float] = field(default_factory=dict)
@@ -90,7 +90,7 @@ class Sample:
             counters=counters,
         )
 
-    def with_tails(self, metrics: Sequence[str], calls: Sequence[Turn]) -> Sample:
+    def with_tails(self, metrics: Sequence[str], calls: Sequence[Batch]) -> Sample:
         singles = Sample(1, (*calls,), cpu_shares=self.cpu_shares)
         times = {path: singles.series(path, less_queueing=True) for path in singles.timed}
         found = {
@@ -160,7 +160,7 @@ class Sample:
             }
             return under if total is None else {name: total} | under
 
-        def turn_of(turn: Turn) -> Turn:
+        def turn_of(turn: Batch) -> Batch:
             times = [turn.times[path] for path in paths if path in turn.times]
             return replace(turn, times=moved(turn.times, sum(times) if times else None))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from pytest_armprof.checkouts.provenance import Loaded
+from pytest_armprof.sides.provenance import Loaded
 from pytest_armprof.engine.plan import Plan
 from pytest_armprof.engine.planner import ADDED, EDITED
 from pytest_armprof.engine.records import Record, Visit
@@ -18,7 +18,7 @@ from pytest_armprof.gate.budget import Budget
 from pytest_armprof.gate.checks import (
     Check,
     More,
-    NotCompared,
+    Problem,
     Result,
     Samples,
     is_slower,
@@ -28,15 +28,15 @@ from pytest_armprof.gate.paired import SCREENING_PAIRS
 from pytest_armprof.gate.stored import Backstop, Replaced, Stored
 from pytest_armprof.model import FIRST_TIME, Measurement
 from pytest_armprof.profiling import clock
-from pytest_armprof.workers.messages import PerfTest
+from pytest_armprof.worker.messages import CollectedTest
 
-_NO_BASELINE = NotCompared("there is no baseline for it", "", "nothing")
-_OTHER_CALLS = NotCompared(
+_NO_BASELINE = Problem("there is no baseline for it", "", "nothing")
+_OTHER_CALLS = Problem(
     "the test was edited, and its baseline is too old to say which of its calls is which",
     EDITED.remedy,
 )
 _ROUNDS_TO_WARM = 5
-_WARMER = NotCompared(
+_WARMER = Problem(
     "its baseline is of repeated calls, which are warmer than the few that the test asks for",
     "run pytest --armprof-update",
 )
@@ -90,7 +90,7 @@ class Trial:
             reason = (
                 f"the old test does not run on the new code: {visit.error or visit.ending.reason}"
             )
-            visit = Visit(refusal=NotCompared(reason, EDITED.remedy))
+            visit = Visit(refusal=Problem(reason, EDITED.remedy))
         refusal = visit.refusal
         if refusal and refusal.cause != "escape" and self._untried and not record.visits:
             return self._next_matchup()
@@ -149,7 +149,7 @@ class Trial:
         if not samples.processes:
             reason = f"{target.metric} gave no reading for it"
             remedy = "gate that on a call or a scope" + ", and not in_process" * samples.exact
-            return [NotCompared(reason, remedy, "escape")]
+            return [Problem(reason, remedy, "escape")]
         threshold, results = target.threshold, list[Result]()
         if target.pairs or target.refusal:
             by_pairs = plan.pairing.check(threshold, suspects).judge(samples)
@@ -161,12 +161,12 @@ class Trial:
                 by_pairs = target.refusal
                 if plan.pairing.named and by_pairs.cause == "fault":
                     by_pairs = replace(by_pairs, cause="escape")
-            is_added = isinstance(by_pairs, NotCompared) and by_pairs.cause == "nothing"
+            is_added = isinstance(by_pairs, Problem) and by_pairs.cause == "nothing"
             if (escape := self.usage.escape) and not (is_slower(by_pairs) or is_added):
                 by_pairs = More(escape, by_pairs.needed) if isinstance(by_pairs, More) else escape
             results.append(by_pairs)
         if check := self._stored_check(target, threshold, results[0] if results else None):
-            result = check if isinstance(check, NotCompared) else check.judge(samples)
+            result = check if isinstance(check, Problem) else check.judge(samples)
             is_colder = target.recorded and not (target.recorded.counted or plan.stores)
             is_colder = is_colder and 0 < target.own.pace.rounds < _ROUNDS_TO_WARM
             results.append(_WARMER if is_colder and is_slower(settled(result)) else result)
@@ -182,10 +182,10 @@ class Trial:
 
     def _stored_check(
         self, target: Target, threshold: float, by_pairs: Result | None
-    ) -> Check | NotCompared | None:
+    ) -> Check | Problem | None:
         plan, recorded = self.plan, target.recorded
         was_paired = bool(target.pairs) and not (
-            target.refusal and isinstance(by_pairs, NotCompared)
+            target.refusal and isinstance(by_pairs, Problem)
         )
         if target.metric == FIRST_TIME or target.is_only_budgeted:
             return None
@@ -200,7 +200,7 @@ class Trial:
             return refusal
         if target.own.pace.one_thread:
             reason = "its native threads were held to one, which the baseline's were not"
-            return NotCompared(reason, "pin them for both with armprof_threads")
+            return Problem(reason, "pin them for both with armprof_threads")
         if was_paired and plan.side.tree and plan.side.tree.homes:
             return None  # A wheel may be built with other flags than the baseline's code was.
         is_own_world = not (self.usage.shares_a_change or self.usage.escape)
@@ -213,7 +213,7 @@ class Trial:
         is_chaotic = target.own.is_crowded or is_cold or tails.is_tail(target.metric)
         return Stored(recorded, threshold, lenient=is_chaotic)
 
-    def _edit_seen(self, knows_calls: bool) -> NotCompared | None:
+    def _edit_seen(self, knows_calls: bool) -> Problem | None:
         """What the plan could not tell about the baseline's fitness before the test had run."""
         plan, baseline = self.plan, self.plan.baseline
         assert baseline
@@ -227,7 +227,7 @@ class Trial:
         return EDITED if differ and plan.question.uses_project else None
 
     @property
-    def steady_test(self) -> PerfTest:
+    def steady_test(self) -> CollectedTest:
         """The test, without those digests of its parameters that vary from process to process."""
         test = self.plan.test
         seen = [visit.test for visit in self.own.visits if visit.test]

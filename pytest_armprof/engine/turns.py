@@ -14,8 +14,8 @@ from pytest_armprof.gate import tails
 from pytest_armprof.model import TIME
 from pytest_armprof.profiling.calls import calibrate
 from pytest_armprof.profiling.instruments import Busy
-from pytest_armprof.profiling.subjects import WHOLE, Turn
-from pytest_armprof.workers.stations import Station
+from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.worker.stations import Station
 
 # The shorter the turns, the less the machine changes between the two sides' turns.
 _TURN = 4e5
@@ -197,10 +197,10 @@ class Turns:
         self.pace = replace(self.pace, iterations=batch, turn_time=took)
         return [*samples[:-1], replace(samples[-1], probes=(self._stations[-1].probe(),))]
 
-    def _round(self, iterations: int, *, backwards: bool = False) -> list[Turn]:
+    def _round(self, iterations: int, *, backwards: bool = False) -> list[Batch]:
         turns = []
         for station in self._stations[:: -1 if backwards else 1]:
-            turns.append(station.turn(iterations, self._core))
+            turns.append(station.batch(iterations, self._core))
             self._core = turns[-1].core
         return turns[:: -1 if backwards else 1]
 
@@ -231,7 +231,7 @@ class Turns:
 
     def _timed_turns(self) -> list[Sample] | None:
         """None if they were abandoned, because native threads were short of cores."""
-        pace, block, rounds = self.pace, self.pace.turns, list[list[Turn]]()
+        pace, block, rounds = self.pace, self.pace.turns, list[list[Batch]]()
         is_held = pace.one_thread or pace.threads_are_pinned
         before = [station.thread_times() for station in self._stations]
         while True:
@@ -255,7 +255,7 @@ class Turns:
 
     def _single_calls(self, samples: list[Sample]) -> list[Sample]:
         """The sides alternate in short runs, so that a bad moment of the machine falls on both."""
-        pace, calls = self.pace, [list[Turn]() for _ in self._stations]
+        pace, calls = self.pace, [list[Batch]() for _ in self._stations]
         if not pace.tails:
             return samples
         each = pace.turn_time / pace.iterations
@@ -274,7 +274,7 @@ class Turns:
     def _watch_for_rare_costs(self, old: Sample, new: Sample) -> list[Sample]:
         """A long run of the new side alone. Only if some calls stand out do both sides take one."""
         pace, stations = self.pace, self._stations
-        watched, turns = list[Turn](), new.turns
+        watched, turns = list[Batch](), new.turns
         # An interruption looks like a rare cost, but seldom twice running.
         for _ in range(2):
             more = stations[1].long_run(max(pace.long_run - len(turns), 0), pace.iterations)

@@ -14,7 +14,7 @@ from pytest_armprof.explain.sources import MODULE
 from pytest_armprof.gate import layers
 from pytest_armprof.model import Benchmark, Change, Explanation
 from pytest_armprof.units import listed, percent, quantity
-from pytest_armprof.workers.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
+from pytest_armprof.worker.lenses import NATIVE, OPERATORS, SAMPLED, TRACED
 
 _UNKNOWN = Explanation("No cause was found: no one place accounts for the increase.")
 # How long each side is sampled, in nanoseconds.

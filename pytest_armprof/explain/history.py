@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pytest_armprof.baselines import sources
-from pytest_armprof.checkouts.git import Repository, TreeEntry
+from pytest_armprof.sides.git import Repository, TreeEntry
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats.files import read_bytes
 from pytest_armprof.formats.json_text import InvalidFileError

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.profiles import FrameResolver, Place, TimeProfile, growth
 from pytest_armprof.units import percent, quantity
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 # The share of the increase that a cause needs to be named, and to be called sure.
 NOTABLE, MOST = 0.3, 0.5

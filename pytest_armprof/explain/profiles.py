@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pytest_armprof.checkouts.project import PLUGIN_FOLDER
-from pytest_armprof.checkouts.redirect import SAMPLER, in_project, inside
+from pytest_armprof.sides.project import PLUGIN_FOLDER
+from pytest_armprof.sides.redirect import SAMPLER, in_project, inside
 from pytest_armprof.explain.edits import Edits
-from pytest_armprof.workers.lenses.raw_profiles import Frame, Frames, RawProfile
+from pytest_armprof.worker.lenses.raw_profiles import Frame, Frames, RawProfile
 
 _HARNESS = {"_pytest", "pluggy", "pytest_armprof", "timeit", "importlib", "sitecustomize", SAMPLER}
 _BEFORE_LIBRARY = re.compile(r".*[/\\](?:[\w.]+-packages|python3[.\dt]*|Lib)[/\\]")

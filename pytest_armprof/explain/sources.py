@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from pytest_armprof.checkouts.digests import parsed, source_text, without_docstrings
-from pytest_armprof.checkouts.trimming import Definition
+from pytest_armprof.sides.digests import parsed, source_text, without_docstrings
+from pytest_armprof.sides.trimming import Definition
 
 MODULE = "<module>"
 _MOST_BYTES = 1 << 20

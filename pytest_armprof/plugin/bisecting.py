@@ -7,11 +7,11 @@ import json
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pytest_armprof.checkouts import ancestry
-from pytest_armprof.checkouts.cache import user_cache
-from pytest_armprof.checkouts.digests import Digester
-from pytest_armprof.checkouts.git import Repository
-from pytest_armprof.checkouts.trees import NoPairingError
+from pytest_armprof.sides import ancestry
+from pytest_armprof.sides.cache import user_cache
+from pytest_armprof.sides.digests import Digester
+from pytest_armprof.sides.git import Repository
+from pytest_armprof.sides.trees import NoPairingError
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.explain.bisection import Bisection, Slowdown
 from pytest_armprof.formats.codec import decode, encode
@@ -22,7 +22,7 @@ from pytest_armprof.names import short_hash
 from pytest_armprof.plugin.run import Run
 from pytest_armprof.reports import text
 from pytest_armprof.units import listed, plural
-from pytest_armprof.workers.messages import PerfTest
+from pytest_armprof.worker.messages import CollectedTest
 
 Journal = dict[str, tuple[Benchmark, ...]]
 
@@ -104,7 +104,7 @@ class Search:
         return found
 
     def _compare(
-        self, tests: list[PerfTest], old: str, new: str, explain: bool
+        self, tests: list[CollectedTest], old: str, new: str, explain: bool
     ) -> tuple[Benchmark, ...]:
         if (key := f"{old} {new}") not in self._journal:
             self._journal[key] = self._measure(tests, old, new, explain)
@@ -115,7 +115,7 @@ class Search:
         return self._journal[key]
 
     def _measure(
-        self, tests: list[PerfTest], old: str, new: str, explain: bool
+        self, tests: list[CollectedTest], old: str, new: str, explain: bool
     ) -> tuple[Benchmark, ...]:
         # A budget would fail every commit, or none.
         tests = [replace(test, budget=()) for test in tests]

@@ -12,13 +12,13 @@ from pytest_armprof.formats.codec import decode
 from pytest_armprof.model import Profile
 from pytest_armprof.processes.trees import ProcessTree
 from pytest_armprof.profiling import clock
-from pytest_armprof.profiling.subjects import Turn
-from pytest_armprof.workers.connection import EXIT_SECONDS, Connection
-from pytest_armprof.workers.crowding import ThreadTimes
-from pytest_armprof.workers.launch import Home
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile
-from pytest_armprof.workers.messages import Collection, Finished, Job, Waiting
-from pytest_armprof.workers.protocol import StalledError, TestEndedError, WorkerError
+from pytest_armprof.profiling.subjects import Batch
+from pytest_armprof.worker.connection import EXIT_SECONDS, Connection
+from pytest_armprof.worker.crowding import ThreadTimes
+from pytest_armprof.worker.launch import Home
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
+from pytest_armprof.worker.messages import Collection, Finished, Job, ReachedCall
+from pytest_armprof.worker.protocol import StalledError, TestEndedError, WorkerError
 
 # For session fixtures to be torn down.
 _TEARDOWN_SECONDS = 60
@@ -44,10 +44,10 @@ class WorkerProcess:
         self._processes.survey()
         self._processes.suspend()
 
-    def run(self, test: str, patience: float | None) -> Waiting | Finished:
+    def run(self, test: str, patience: float | None) -> ReachedCall | Finished:
         return self._step("run", test, patience)
 
-    def proceed(self, patience: float | None) -> Waiting | Finished:
+    def proceed(self, patience: float | None) -> ReachedCall | Finished:
         return self._step("proceed", None, patience)
 
     def settle(self, one_thread: bool) -> bool:
@@ -57,14 +57,14 @@ class WorkerProcess:
     def thread_times(self) -> ThreadTimes:
         return ThreadTimes(**self._ask("thread_times"))
 
-    def turn(self, iterations: int, core: int | None) -> Turn:
-        return Turn(**self._ask("turn", iterations, core))
+    def batch(self, iterations: int, core: int | None) -> Batch:
+        return Batch(**self._ask("turn", iterations, core))
 
-    def long_run(self, turns: int, iterations: int) -> list[Turn]:
-        return [Turn(**turn) for turn in self._ask("long_run", turns, iterations)]
+    def long_run(self, turns: int, iterations: int) -> list[Batch]:
+        return [Batch(**turn) for turn in self._ask("long_run", turns, iterations)]
 
-    def singles(self, calls: int, core: int | None) -> list[Turn]:
-        return [Turn(**turn) for turn in self._ask("singles", calls, core)]
+    def singles(self, calls: int, core: int | None) -> list[Batch]:
+        return [Batch(**turn) for turn in self._ask("singles", calls, core)]
 
     def probe(self) -> dict[str, float]:
         return dict(self._ask("probe"))
@@ -97,7 +97,7 @@ class WorkerProcess:
     def kill(self) -> None:
         self._connection.kill()
 
-    def _step(self, request: str, test: str | None, patience: float | None) -> Waiting | Finished:
+    def _step(self, request: str, test: str | None, patience: float | None) -> ReachedCall | Finished:
         started, used = clock.seconds(), list[float]()
 
         def check_progress() -> None:
@@ -108,7 +108,7 @@ class WorkerProcess:
                 raise StalledError(self, f"the worker sat idle for {patience:.0f} s")
 
         kind, value = self._connection.request(request, test, check_progress if patience else None)
-        return decode(Waiting, value) if kind == "waiting" else self._finished(value)
+        return decode(ReachedCall, value) if kind == "waiting" else self._finished(value)
 
     def _finished(self, value: Any) -> Finished:
         """Add what the import redirect has logged since the last test."""

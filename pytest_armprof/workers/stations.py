@@ -11,20 +11,20 @@ from typing import Any, Protocol
 
 from pytest_armprof.model import Profile
 from pytest_armprof.profiling.instruments import Busy, Instrument
-from pytest_armprof.profiling.subjects import Turn
-from pytest_armprof.workers import crowding, environment
-from pytest_armprof.workers.crowding import ThreadTimes
-from pytest_armprof.workers.lenses import look
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile
-from pytest_armprof.workers.probes import buffers, recent_probes
+from pytest_armprof.profiling.subjects import Batch
+from pytest_armprof.worker import crowding, environment
+from pytest_armprof.worker.crowding import ThreadTimes
+from pytest_armprof.worker.lenses import look
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
+from pytest_armprof.worker.probes import buffers, recent_probes
 
 
 class Subject(Protocol):
     """A call, or a whole test, that can be repeated."""
 
-    def turn(self, iterations: int) -> Turn: ...
+    def batch(self, iterations: int) -> Batch: ...
 
-    def singles(self, calls: int) -> list[Turn]: ...
+    def singles(self, calls: int) -> list[Batch]: ...
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False
@@ -39,12 +39,12 @@ class Station(Protocol):
 
     def thread_times(self) -> ThreadTimes: ...
 
-    def turn(self, iterations: int, core: int | None) -> Turn: ...
+    def batch(self, iterations: int, core: int | None) -> Batch: ...
 
-    def long_run(self, turns: int, iterations: int) -> list[Turn]:
+    def long_run(self, turns: int, iterations: int) -> list[Batch]:
         """So many turns with no pause between them."""
 
-    def singles(self, calls: int, core: int | None) -> list[Turn]:
+    def singles(self, calls: int, core: int | None) -> list[Batch]:
         """So many turns of one call each."""
 
     def probe(self) -> dict[str, float]: ...
@@ -75,15 +75,15 @@ class LocalStation:
         gc.collect()
         return environment.has_busy_threads()
 
-    def turn(self, iterations: int, core: int | None) -> Turn:
+    def batch(self, iterations: int, core: int | None) -> Batch:
         # Two cores of one virtual machine can differ in speed for seconds at a time.
         environment.move_to_core(core)
-        return replace(self._subject.turn(iterations), core=environment.current_core())
+        return replace(self._subject.batch(iterations), core=environment.current_core())
 
-    def long_run(self, turns: int, iterations: int) -> list[Turn]:
-        return [self._subject.turn(iterations) for _ in range(turns)]
+    def long_run(self, turns: int, iterations: int) -> list[Batch]:
+        return [self._subject.batch(iterations) for _ in range(turns)]
 
-    def singles(self, calls: int, core: int | None) -> list[Turn]:
+    def singles(self, calls: int, core: int | None) -> list[Batch]:
         environment.move_to_core(core)
         return self._subject.singles(calls)
 

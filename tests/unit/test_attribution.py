@@ -9,8 +9,8 @@ from pytest_armprof.explain.edits import Edits
 from pytest_armprof.explain.inputs import ExplanationInput
 from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.model import Benchmark, Change
-from pytest_armprof.workers.lenses import SAMPLED, TRACED
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile
+from pytest_armprof.worker.lenses import SAMPLED, TRACED
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib import import_module
 from typing import Any
 
-from pytest_armprof.workers.lenses.raw_profiles import ProfileCollector, RawProfile
+from pytest_armprof.worker.lenses.raw_profiles import ProfileCollector, RawProfile
 
 # The kinds of profile, each named after its module: stack samples of every thread, task and
 # child process; call counts; native symbols; and a model's operators.

@@ -17,8 +17,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_armprof.profiling.commands import launched_by
-from pytest_armprof.workers.lenses import NATIVE
-from pytest_armprof.workers.lenses.raw_profiles import Frame, Frames, RawProfile
+from pytest_armprof.worker.lenses import NATIVE
+from pytest_armprof.worker.lenses.raw_profiles import Frame, Frames, RawProfile
 
 _RATE = 400
 _PR_SET_PTRACER = 0x59616D61

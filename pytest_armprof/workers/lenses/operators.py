@@ -13,8 +13,8 @@ from pytest_armprof.model import median, walk
 from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.scheduling.adapters import adapt_model
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
-from pytest_armprof.workers.lenses import OPERATORS
-from pytest_armprof.workers.lenses.raw_profiles import Frames, RawProfile
+from pytest_armprof.worker.lenses import OPERATORS
+from pytest_armprof.worker.lenses.raw_profiles import Frames, RawProfile
 
 _MOST_RUNS = 200
 _REPEATS = 5

@@ -17,11 +17,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from pytest_armprof.checkouts.redirect import SAMPLER
+from pytest_armprof.sides.redirect import SAMPLER
 from pytest_armprof.profiling.clock import cpu_of_thread, now
-from pytest_armprof.workers.lenses import SAMPLED, stacks
-from pytest_armprof.workers.lenses.raw_profiles import Frames, RawProfile
-from pytest_armprof.workers.lenses.stacks import SamplerThread, is_waiting, stack_of
+from pytest_armprof.worker.lenses import SAMPLED, stacks
+from pytest_armprof.worker.lenses.raw_profiles import Frames, RawProfile
+from pytest_armprof.worker.lenses.stacks import SamplerThread, is_waiting, stack_of
 
 Weights = defaultdict[Frames, float]
 

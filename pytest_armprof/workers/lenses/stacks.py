@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Container
     from types import FrameType
 
-    from pytest_armprof.workers.lenses.raw_profiles import Frame, Frames
+    from pytest_armprof.worker.lenses.raw_profiles import Frame, Frames
 
 # Child processes record their stacks only while their output folder has a file of this name.
 FLAG = "sampling"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType
 
-from pytest_armprof.workers.lenses import TRACED
-from pytest_armprof.workers.lenses.raw_profiles import RawProfile, Traced
+from pytest_armprof.worker.lenses import TRACED
+from pytest_armprof.worker.lenses.raw_profiles import RawProfile, Traced
 
 
 class ProfileCollector:
