@@ -108,7 +108,7 @@ def _judge_benchmark(
     invalid = _why_invalid(measured, results, checks)
     if not measured.processes:
         return verdict.conclude(benchmark, results, caveats, invalid)
-    benchmark = _with_values(benchmark, measured, results, checks.history.test)
+    benchmark = _with_values(benchmark, measured, results, checks)
     benchmark = verdict.conclude(benchmark, results, caveats, invalid)
     facts = (*benchmark.notes, *notes.notes_on(benchmark, measured, results, checks))
     probes = stored.probes_at(measured.measurement, benchmark.new or 1)
@@ -116,18 +116,19 @@ def _judge_benchmark(
 
 
 def _with_values(
-    benchmark: Benchmark, measured: MeasuredBenchmark, results: list[Result], test: Test
+    benchmark: Benchmark, measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
 ) -> Benchmark:
-    benchmark = reported_values.with_new_values(benchmark, measured, test.settings.detail_mode)
+    test, environment = checks.history.test, checks.usage.environment
+    mode = test.settings.detail_mode
+    benchmark = reported_values.with_new_values(benchmark, measured, mode, environment)
     decision = verdict.deciding(results)
     if decision and decision.method == "paired" and test.pairing:
         decisions = (answer for answer in map(settled, results) if isinstance(answer, Decision))
         detectable = next((d.detectable for d in decisions if d.detectable), None)
-        benchmark = reported_values.with_paired_values(benchmark, measured, decision)
+        benchmark = reported_values.with_paired_values(benchmark, measured, decision, mode)
         return replace(benchmark, against=test.pairing.changes.label, detectable=detectable)
     if decision and (old := measured.stored or measured.replaced):
-        new = measured.measurement
-        benchmark = reported_values.with_stored_values(benchmark, old, new, decision)
+        benchmark = reported_values.with_stored_values(benchmark, measured, old, decision, mode)
         return replace(benchmark, against=label_of(test.baseline or test.replaces))
     return benchmark
 

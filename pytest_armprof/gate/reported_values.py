@@ -7,11 +7,12 @@ from dataclasses import replace
 from statistics import median
 
 from pytest_armprof.estimates import estimate
-from pytest_armprof.gate import layers
+from pytest_armprof.gate import details, operators
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checks import Decision
 from pytest_armprof.gate.history import CallHistory
-from pytest_armprof.gate.values.samples import pair_of, paths_of
+from pytest_armprof.gate.threads import threads_used
+from pytest_armprof.gate.values.samples import Sample, pair_of, paths_of
 from pytest_armprof.model import (
     TIME,
     WHOLE_TEST,
@@ -28,10 +29,14 @@ from pytest_armprof.profiling.subjects import WHOLE, Timings
 
 
 def with_new_values(
-    benchmark: Benchmark, measured: MeasuredBenchmark, detail_mode: DetailMode
+    benchmark: Benchmark,
+    measured: MeasuredBenchmark,
+    detail_mode: DetailMode,
+    environment: dict[str, str],
 ) -> Benchmark:
     new = measured.measurement
     profile = in_detail_mode(_profile(measured), detail_mode)
+    one_thread = measured.own.calibration.one_thread
     return replace(
         benchmark,
         unit=new.unit,
@@ -42,11 +47,12 @@ def with_new_values(
         parallelism=new.parallelism,
         tree=profile.tree,
         details=profile.details,
+        threads=threads_used(environment, profile.details, limited_to_one=one_thread),
     )
 
 
 def with_paired_values(
-    benchmark: Benchmark, measured: MeasuredBenchmark, decision: Decision
+    benchmark: Benchmark, measured: MeasuredBenchmark, decision: Decision, detail_mode: DetailMode
 ) -> Benchmark:
     path, metric, mean = measured.path, measured.metric, decision.summed
     old = tuple(sample.value(path, metric, mean=mean) for sample, _ in measured.pairs)
@@ -62,18 +68,24 @@ def with_paired_values(
         new=median(new),
         old_samples=old,
         new_samples=new,
-        changes=_paired_parts(measured, mean),
+        changes=_paired_parts(measured, mean, detail_mode),
     )
 
 
 def with_stored_values(
-    benchmark: Benchmark, old: Measurement, new: Measurement, decision: Decision
+    benchmark: Benchmark,
+    measured: MeasuredBenchmark,
+    old: Measurement,
+    decision: Decision,
+    detail_mode: DetailMode,
 ) -> Benchmark:
     """The parts are scaled by the same factors as the values that were compared."""
+    new = measured.measurement
     old_scale = (decision.old or 0) / (old.value or 1)
     new_scale = (decision.new or 0) / (new.value or 1)
-    parts = layers.changes(old.parts, new.parts, by_kind=False)
-    scaled = (Change(part.path, part.old * old_scale, part.new * new_scale) for part in parts)
+    new_details = _details(measured.own.new_samples[-1], measured.path, detail_mode)
+    parts = operators.changes(old.parts, new.parts, {}, new_details)
+    scaled = (replace(part, old=part.old * old_scale, new=part.new * new_scale) for part in parts)
     return replace(benchmark, old_samples=old.samples, changes=tuple(scaled))
 
 
@@ -90,24 +102,33 @@ def timings_of(call: CallHistory) -> Timings:
     return Timings(tuple(times), call.new_samples[-1].iterations)
 
 
-def _paired_parts(measured: MeasuredBenchmark, mean: bool) -> tuple[Change, ...]:
+def _details(sample: Sample, path: str, detail_mode: DetailMode) -> dict[str, details.Details]:
+    if detail_mode == "events-only":
+        return {}
+    return details.by_path(paths_of(sample.profile.tree), sample.profile.details, path)
+
+
+def _paired_parts(
+    measured: MeasuredBenchmark, mean: bool, detail_mode: DetailMode
+) -> tuple[Change, ...]:
     metric, prefix = measured.metric, f"{measured.path}/" if measured.path else ""
     old_parts, new_parts = (sample.parts(measured.path, metric) for sample in measured.pairs[0])
+    old_details, new_details = (_details(s, measured.path, detail_mode) for s in measured.pairs[0])
     changes = []
-    for before, path, is_there in layers.counterparts(old_parts, new_parts, by_kind=False):
-        old_path, new_path = prefix + (before or ""), prefix + path
+    for match in operators.matches(old_parts, new_parts, old_details, new_details):
+        old_path, new_path = prefix + (match.old_path or ""), prefix + match.path
         old = new = 0.0
-        if before:
+        if match.old_path:
             old = median(s.value(old_path, metric, mean=mean) for s, _ in measured.pairs)
-        if is_there:
+        if match.new_path:
             new = median(s.value(new_path, metric, mean=mean) for _, s in measured.pairs)
         found = (pair_of(a, b, new_path, metric, old_path) for a, b in measured.pairs)
         pairs = [pair for pair in found if pair]
         if old and new and len(pairs) > 1:
             ratio = estimate([pair.summed if mean else pair.typical for pair in pairs])
-            changes.append(Change(path, new / math.exp(ratio.centre), new, ratio.ratio_interval()))
+            changes.append(match.change(new / math.exp(ratio.centre), new, ratio.ratio_interval()))
         else:
-            changes.append(Change(path, old, new))
+            changes.append(match.change(old, new))
     return tuple(changes)
 
 

@@ -78,7 +78,7 @@ def _regressed(history: TestHistory, result: TestResult) -> dict[MeasuredBenchma
 
 
 def _profile(batches: Batches, ratio: float, differences: ExplanationInput) -> list[Sample]:
-    """Take a short look first, and the rest only if that does not show the cause."""
+    """Take a short profile first, and the rest only if that does not show the cause."""
     may_be_native = bool(differences.packages or differences.inputs)
     times = attribution.profiles_for(ratio, native=may_be_native, data=bool(differences.data))
     first, rest = attribution.first_part(times)
@@ -112,7 +112,9 @@ def _run_profilers(batches: Batches, times: Mapping[str, float]) -> list[Sample]
         # There are too few rounds. The first profiler gets all but one for each of the others.
         first, *others = list(times)[: calibration.rounds]
         passes = [(calibration.rounds - len(others), first), *((1, other) for other in others)]
-    profiles = [[timer.look(calls, [name]) for timer in batches.timers] for calls, name in passes]
+    profiles = [
+        [timer.profile(calls, [name]) for timer in batches.timers] for calls, name in passes
+    ]
     return [Sample(profiles=sum(side, ())) for side in zip(*profiles, strict=True)]
 
 
@@ -152,8 +154,8 @@ def _what_differs(history: TestHistory, sides: Sides) -> ExplanationInput:
     if history.paired.test_files == "own":
         files |= changes.test_files.intersection(names_of(usage.used, "file"))
     edits = Edits(sides.old.root, sides.new.root, sorted(files))
-    old = FrameResolver(sides.old.root, {}, edits, is_old=True)
-    new = FrameResolver(sides.new.root, {}, edits, is_old=False)
+    old = FrameResolver(sides.old.root, edits, is_old=True)
+    new = FrameResolver(sides.new.root, edits, is_old=False)
     inputs = [file for file in changes.build_inputs if file in files]
     data = [file for file in usage.changed_data if file not in inputs]
     return ExplanationInput(((), ()), (old, new), edits, _changed_packages(history), inputs, data)

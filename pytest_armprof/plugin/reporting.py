@@ -18,9 +18,9 @@ from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.gate.policy import decided_anything
 from pytest_armprof.measure.jobs.update import UpdateJob
 from pytest_armprof.model import Report
+from pytest_armprof.plugin.collection import last_line
 from pytest_armprof.plugin.configuration import report_paths
 from pytest_armprof.plugin.run import Run
-from pytest_armprof.plugin.selection import last_line
 from pytest_armprof.reports import github, terminal
 from pytest_armprof.units import listed, plural
 

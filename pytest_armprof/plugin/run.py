@@ -146,11 +146,11 @@ class Run:
     @cached_property
     def _named_code(self) -> OldCode | None:
         settings = self.settings
-        return (
-            self.session.finder.named(settings.against, settings.folder)
-            if settings.against
-            else None
-        )
+        if not settings.against:
+            return None
+        old = self.session.finder.named(settings.against, settings.folder)
+        # With another interpreter, the same code on both sides is what the user asked for.
+        return replace(old, caveats=()) if settings.old_python else old
 
     def _with_cannot_pair(self, test: CollectedTest) -> CollectedTest:
         """Plugins are asked here and not in a worker, since they may look at the repository."""

@@ -265,7 +265,7 @@ class WorkerPlugin:
             "singles": timer.singles,
             "probe": timer.probe,
             "inspect": timer.inspect,
-            "look": timer.look,
+            "profile": timer.profile,
         }
         self._channel.send("reached", call)
         with closing(timer), counting() if self._job.is_simulated else nullcontext():

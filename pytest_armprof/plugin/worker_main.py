@@ -25,7 +25,7 @@ def main(modules: LoadedModules | None = None) -> None:
     from pytest_armprof.plugin.worker import WorkerPlugin
 
     if job.samples_in:
-        from pytest_armprof.worker.lenses.sampled import follow_children
+        from pytest_armprof.worker.profilers.sampled import follow_children
 
         follow_children(Path(job.samples_in))
 

@@ -16,8 +16,8 @@ from pytest_armprof.profiling.subjects import Batch
 from pytest_armprof.worker.connection import EXIT_SECONDS, Connection
 from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.launch import Launch
-from pytest_armprof.worker.lenses.raw_profiles import RawProfile
 from pytest_armprof.worker.messages import Collection
+from pytest_armprof.worker.profilers.raw_profiles import RawProfile
 from pytest_armprof.worker.protocol import StalledError, TestEndedError, WorkerError
 
 # For session fixtures to be torn down.
@@ -70,8 +70,8 @@ class WorkerClient:
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
         return decode(Profile, self._ask("inspect", iterations, instrument, timeline))
 
-    def look(self, iterations: int, lenses: Sequence[str]) -> tuple[RawProfile, ...]:
-        return tuple(map(RawProfile.from_json, self._ask("look", iterations, lenses)))
+    def profile(self, iterations: int, profilers: Sequence[str]) -> tuple[RawProfile, ...]:
+        return tuple(map(RawProfile.from_json, self._ask("profile", iterations, profilers)))
 
     def has_children(self) -> bool:
         return self._processes.has_children

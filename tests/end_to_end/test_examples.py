@@ -1,13 +1,21 @@
 """The examples and the manual do what they say."""
 
 import re
+import runpy
 import shutil
+import sys
+import time
 import tomllib
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
-import armprof_workloads
+from armprof_workloads.speech import Pipeline, features, sliding
+from armprof_workloads.speech_workloads import DEMO
+from pytest_armprof import Profiler, SchedulerInterceptor
+from pytest_armprof.explain import parts
+from pytest_armprof.gate import operators
 from pytest_armprof.plugin import options
 
 ROOT = Path(__file__).parents[2]
@@ -23,46 +31,70 @@ def first_culprit(run, name):
     return run.output.partition(f"{name} is ")[2].splitlines()[3]
 
 
-@pytest.mark.parametrize(
-    ("test", "benchmark_id", "culprit"),
-    [
-        pytest.param(
-            "onnx", "test_onnx", "middle (Conv)", marks=pytest.mark.needs("onnx", "onnxruntime")
-        ),
-        pytest.param(
-            "torch",
-            "test_torch::inference",
-            "middle (aten::conv2d)",
-            marks=pytest.mark.needs("torch"),
-        ),
-        ("executor", "test_executor", "middle_task"),
-    ],
-)
-def test_a_heavier_layer_or_task_is_named_first(project, test, benchmark_id, culprit):
+def quickest_times(test):
+    """By path, the shortest time in three runs in this process."""
+    runs = []
+    for _ in range(3):
+        with Profiler() as profiler, SchedulerInterceptor(profiler) as interceptor:
+            test(profiler, interceptor)
+            runs.append(profiler.results)
+
+    def time_of(node):  # Only a measured call is repeated, and not the parts inside it.
+        return node.min if node.kind == "call" else node.total
+
+    return {path: min(time_of(run[path]) for run in runs) for path in runs[0]}
+
+
+def most_grown(old, new):
+    """The part that a failure would list first."""
+    return parts.most_grown(operators.changes(old, new, {}, {}))[0].path
+
+
+@pytest.mark.needs("onnx", "onnxruntime")
+def test_a_heavier_onnx_layer_is_named_first_with_its_new_shape(project):
     copy(project, "runtimes")
     project.commit()
     models = project.root / "models.py"
     models.write_text(models.read_text().replace("MIDDLE = 3", "MIDDLE = 15"))
-    run = project.against("-k", test, "--armprof-threshold=10", "--armprof-max-time=200").expect(1)
-    assert culprit in first_culprit(run, benchmark_id), run.output
+    run = project.against("-k", "onnx", "--armprof-threshold=10", "--armprof-max-time=200")
+    run.expect(1, "%; weights 16x16x3x3 -> 16x16x15x15")
+    assert "middle (Conv)" in first_culprit(run, "test_onnx"), run.output
+    assert run.benchmarks["test_onnx"]["threads"]["ONNX Runtime"] == 1
 
 
-def test_slowing_the_mfcc_code_names_that_scope(project):
-    shutil.copytree(armprof_workloads.__path__[0], project.root / "armprof_workloads")
-    project.configure("armprof_threads = 1")
-    project.commit()
-    features = project.root / "armprof_workloads/speech/features.py"
-    slower = "    __import__('time').sleep(0.08)\n    window, filters, dct ="
-    features.write_text(features.read_text().replace("    window, filters, dct =", slower))
-    run = project.against("--armprof-workload=kws_asr").expect(
-        1, "real-time factor", "heard 'yes: "
-    )
-    assert "asr/mfcc" in first_culprit(run, "kws_asr"), run.output
+@pytest.mark.parametrize(
+    ("test", "culprit"),
+    [
+        pytest.param("test_torch", "middle (aten::conv2d)", marks=pytest.mark.needs("torch")),
+        ("test_executor", "middle_task"),
+    ],
+)
+def test_a_heavier_layer_or_task_is_named_first(monkeypatch, test, culprit):
+    """The example's test is run in this process. The ONNX one above covers the gate's part."""
+    folder = ROOT / "examples/runtimes"
+    models = ModuleType("models")
+    exec((folder / "models.py").read_text(), vars(models))
+    monkeypatch.setitem(sys.modules, "models", models)
+    example = runpy.run_path(folder / "test_models.py")[test]
+
+    old = quickest_times(example)
+    models.MIDDLE = 15
+    assert most_grown(old, quickest_times(example)).endswith(culprit)
 
 
-def test_the_example_project_is_recorded(project):
+def test_slowing_the_mfcc_code_names_that_scope(monkeypatch):
+    def run(profiler, interceptor):
+        Pipeline()(DEMO)
+
+    old = quickest_times(run)
+    monkeypatch.setattr(sliding, "mfcc", lambda *given: time.sleep(0.08) or features.mfcc(*given))
+    assert most_grown(old, quickest_times(run)) == "asr/mfcc"
+
+
+def test_the_example_project_and_the_speech_workload_are_recorded(project):
     copy(project, "project")
-    project.update().expect(0, "Stored 3 baselines")
+    run = project.update("--armprof-workload=kws_asr", "--armprof-threads=1")
+    run.expect(0, "Stored 4 baselines", "real-time factor", "heard 'yes: ")
 
 
 def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project):
@@ -85,14 +117,17 @@ def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_manuals_python_examples_run_and_its_links_lead_somewhere(project, page):
-    text = page.read_text("utf-8")
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", text):
+def test_the_manuals_links_lead_somewhere(page):
+    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")):
         assert (page.parent / link).exists(), link
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    for number, block in enumerate(blocks):
-        project.write(f"test_{number}.py", block)
-    project.pytest().expect(0 if blocks else 5)
+
+
+def test_the_manuals_python_examples_run(project):
+    for page in PAGES:
+        blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+        for number, block in enumerate(blocks):
+            project.write(f"test_{page.stem}_{number}.py", block)
+    project.pytest().expect(0)
 
 
 def test_the_reference_has_every_option_and_nothing_names_one_that_does_not_exist(project):

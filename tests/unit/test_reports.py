@@ -9,9 +9,9 @@ from pytest_armprof.formats import native, series
 from pytest_armprof.model import (
     Baseline,
     Benchmark,
-    Explanation,
     Change,
     ChangedLine,
+    Explanation,
     FunctionChange,
     Machine,
     Measurement,

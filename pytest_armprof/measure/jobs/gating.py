@@ -91,6 +91,9 @@ class GatingJob:
         session = self._session
         if test.collected.in_process:
             return problems.IN_PROCESS if self._named or test.baseline else None
+        if objection := test.collected.cannot_pair:
+            problem = Problem(*objection, "failed" if self._named else "waived")
+            return problem if self._named or test.baseline else None
         if self._named:
             return self._named
         if not session.settings.pairing:

@@ -1,4 +1,4 @@
-"""Call counts, from cProfile. Its times are inflated, and serve only as a second opinion."""
+"""Call counts, from cProfile. Its times are inflated, and are used only where samples lack."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType
 
-from pytest_armprof.worker.lenses import TRACED
-from pytest_armprof.worker.lenses.raw_profiles import RawProfile, Traced
+from pytest_armprof.worker.profilers import TRACED
+from pytest_armprof.worker.profilers.raw_profiles import RawProfile, Traced
 
 
 class ProfileCollector:
@@ -16,14 +16,14 @@ class ProfileCollector:
         self._profile = cProfile.Profile()
 
     @contextmanager
-    def window(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         self._profile.enable()
         try:
             yield
         finally:
             self._profile.disable()
 
-    def sighting(self, timed: float, calls: int) -> RawProfile:
+    def result(self, timed: float, calls: int) -> RawProfile:
         functions = (
             Traced(
                 (code.co_filename, code.co_name, code.co_firstlineno, ""),
