@@ -140,12 +140,14 @@ def _why_invalid(
     history, test = checks.history, checks.history.test
     if problem := checks.usage.missing_file:
         return problem
-    ran_own_tests = history.paired.test_files == "own" and test.times_project
+    # Where the timed code is in the test, an edit of its size is a change of the code.
+    both_time_project = test.times_project and test.pairing and test.pairing.old_times_project
+    ran_own_tests = history.paired.test_files == "own" and both_time_project
     if not (ran_own_tests and measured.paired and measured.pairs and is_slower(results[0])):
         return None
-    first = measured.paired.samples[0]
+    first, old_test = measured.paired.samples[0], test.on_old_side("own")
     is_resized = (
-        test.on_old_side("own").inputs != test.collected.inputs
+        (old_test.inputs, old_test.numbers) != (test.collected.inputs, test.collected.numbers)
         or (first.old_call and first.old_call.signature.shape != first.call.signature.shape)
         or len(measured.scopes.old) != len(measured.scopes.new)
     )

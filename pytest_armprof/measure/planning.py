@@ -100,12 +100,13 @@ class Planner:
         assert test.pairing
         rule, differing = self._session.test_files, test.pairing.changes.files
         times_project = new_run.times_project(rule, differing)
+        old_times_project = old_run is None or old_run.times_project(rule, differing)
         choices: list[TestFiles] = []
         # One version on both sides would compare the timed code with itself, if it is in tests.
         if times_project:
             choices.append("new")
         if test.pairing.old_test:
-            if times_project and (old_run is None or old_run.times_project(rule, differing)):
+            if times_project and old_times_project:
                 choices.append("old")
             choices.append("own")
         if not choices:
@@ -114,6 +115,7 @@ class Planner:
             test.pairing,
             test_files=tuple(choices),
             old_names=old_run.run.names if old_run else (),
+            old_times_project=old_times_project,
             edited_helpers=new_run.edited_helpers(sides),
         )
         return replace(test, pairing=pairing, times_project=times_project)

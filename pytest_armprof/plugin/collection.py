@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Generator
 from dataclasses import replace
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -23,6 +23,7 @@ from pytest_armprof.plugin.selection import (
     is_performance_test,
 )
 from pytest_armprof.plugin.test_code import TestCodeDigester
+from pytest_armprof.sides.paths import inside
 from pytest_armprof.sides.test_files import TestFileRule
 from pytest_armprof.worker.messages import Collection
 
@@ -86,14 +87,16 @@ class CollectionRecorder:
         rule, tests = TestFileRule((), test_folders(config)), {}
 
         def is_test_file(path: str) -> bool:
-            name = os.path.relpath(path, self._root).replace(os.sep, "/")
-            return os.path.isabs(path) and not name.startswith("../") and name in rule
+            return (
+                inside(path, self._root) and Path(path).relative_to(self._root).as_posix() in rule
+            )
 
         digester = TestCodeDigester(self._root, is_test_file, FIXTURES)
         for item in session.items:
             if isinstance(item, pytest.Function) and is_performance_test(item):
                 test = describe(item, self._root)
-                tests[test.id] = replace(test, test_code=digester.digest(item))
+                digests = digester.digest(item)
+                tests[test.id] = replace(test, test_code=digests.code, numbers=digests.numbers)
         known = frozenset(map(identity, every))
         files = tuple({from_rootdir(item.path, config) for item in every})
         return Collection(tuple(tests.values()), known, frozenset(whole), self._errors, files)

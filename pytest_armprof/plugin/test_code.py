@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Callable, Collection, Iterator
 from functools import cache, partial
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -17,6 +17,12 @@ from pytest_armprof.plugin.signatures import digest
 
 # pytest and unittest call these without their being asked for.
 _SETUP_NAMES = "setup_module setup_function setup_class setup_method setUpClass setUp".split()
+
+
+class Digests(NamedTuple):
+    code: str | None = None
+    # Of the numbers alone, which are where a test usually sets the size of its work.
+    numbers: str | None = None
 
 
 class TestCodeDigester:
@@ -34,13 +40,14 @@ class TestCodeDigester:
         self._is_test_file = cache(is_test_file)
         self._tokens_of = cache(self._read_tokens)
 
-    def digest(self, item: pytest.Function) -> str | None:
-        """None if the test is not in a test file, as with an installed workload."""
+    def digest(self, item: pytest.Function) -> Digests:
+        """Both are None if the test is not in a test file, as with an installed workload."""
         own_file = str(item.path)
         in_test_file = partial(self._in_test_file, own_file)
         test = in_test_file(item.function)
         if test is None:
-            return None
+            return Digests()
+        numbers: list[str] = []
         waiting = [test, *filter(None, map(in_test_file, _fixtures_of(item)))]
         seen: dict[FunctionType, str] = {}
         while waiting:
@@ -50,7 +57,10 @@ class TestCodeDigester:
                 values = list(self._values_of(function, tokens, item.cls))
                 waiting += filter(None, map(in_test_file, values))
                 seen[function] = repr([tokens, [*map(self._describe, values)]])
-        return short_hash("\n".join(sorted(seen.values())))
+                numbers += (token for token in tokens if token[0].isdigit())
+                numbers += (repr(value) for value in values if type(value) in (int, float))
+        code = "\n".join(sorted(seen.values()))
+        return Digests(short_hash(code), short_hash(" ".join(sorted(numbers))))
 
     def _in_test_file(self, own_file: str, value: Any) -> FunctionType | None:
         """The function that the value is or wraps, if that is in a test file."""

@@ -40,12 +40,20 @@ class Tracer:
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> None:
         code = frame.f_code
+        if self._is_projects(code):
+            (self._timed if self._is_timed() else self._untimed).add(code)
+        # A function that opens a scope was called before the timing began, so it is seen only as
+        # the caller of what runs in the scope, which includes the scope's __exit__.
+        caller = frame.f_back.f_code if frame.f_back else code
+        if caller not in self._timed and self._is_projects(caller) and self._is_timed():
+            self._timed.add(caller)
+
+    def _is_projects(self, code: CodeType) -> bool:
         file = code.co_filename
         if file not in self._is_in_project:
-            self._is_in_project[file] = os.path.realpath(file).startswith(self._prefix)
-            self._is_in_project[file] &= not file.startswith("<")
-        if self._is_in_project[file]:
-            (self._timed if self._is_timed() else self._untimed).add(code)
+            is_inside = os.path.realpath(file).startswith(self._prefix)
+            self._is_in_project[file] = is_inside and not file.startswith("<")
+        return self._is_in_project[file]
 
     def _file_of(self, code: CodeType) -> str:
         return os.path.realpath(code.co_filename).removeprefix(self._prefix).replace(os.sep, "/")

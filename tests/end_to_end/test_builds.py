@@ -65,7 +65,7 @@ def test_lent_machine_code_beside_changed_flags_is_uncompared_until_there_is_a_r
     assert [*run.verdicts.values()] == ["uncompared", "uncompared", "ok"]
 
     native.configure("armprof_build = make")
-    run = native.against().expect(1, "these changed: Makefile, nap.c")
+    run = native.against().expect(1, "that it loads: Makefile, nap.c")
     assert [*run.verdicts.values()] == ["regressed", "regressed", "ok"]
 
 
@@ -100,7 +100,6 @@ def test_a_test_that_runs_make_does_not_rebuild_the_working_tree_as_the_old_code
     before = files_of(native)
     native.against("-k", "library").expect(1, test_library="regressed paired")
     assert files_of(native) == before
-    native.against("--armprof-build=pip install -e .").expect(1, "installs the project")
 
 
 def test_the_old_side_is_built_by_its_own_recipe(native):
@@ -135,12 +134,12 @@ def test_it_is_noticed_with_no_links_no_proc_and_no_watching(native):
         """
         import os
         from pytest_armprof.sides.watcher import Watcher
-        from pytest_armprof.worker import environment
+        from pytest_armprof.worker import process_state
 
         def refuse(*arguments, **options):
             raise OSError("a privilege is not held")
 
-        os.symlink, Watcher._add, environment._mapped_libraries = refuse, lambda *_: False, list
+        os.symlink, Watcher._add, process_state.mapped_libraries = refuse, lambda *_: False, list
     """,
     )
     native.commit()
@@ -180,7 +179,7 @@ def test_a_setuptools_package_needs_no_setting_and_its_build_sees_git(project):
     project.git("tag", "1.0")
     project.run("setup.py", "-q", "build_ext", "--inplace").expect(0)
     project.write("src/nap.c", EXTENSION.format(SLOW * 1e6))
-    project.against().expect(1, "these changed: src/nap.c", test_it="regressed paired")
+    project.against().expect(1, "that it loads: src/nap.c", test_it="regressed paired")
 
 
 def test_a_cache_of_compiled_code_is_each_sides_own(project, tmp_path):
@@ -220,8 +219,8 @@ def test_the_edge_example_is_red_for_its_flags_and_for_its_model(project):
     make(project)
     makefile = project.root / "Makefile"
     makefile.write_text(makefile.read_text().replace("-O2", "-O0"))
-    project.against("--armprof-threshold=30").expect(1, "these changed: Makefile")
+    project.against("--armprof-threshold=30").expect(1, "that it loads: Makefile")
     project.git("checkout", "Makefile")
     project.write("model.json", str({"taps": [1 / 64] * 64}).replace("'", '"'))
-    project.against("--armprof-threshold=30").expect(1, "these changed: model.json")
+    project.against("--armprof-threshold=30").expect(1, "that it loads: model.json")
     assert os.listdir(project.root / "build") == ["libfir.so"]

@@ -75,7 +75,9 @@ def test_against_other_code_each_side_flashes_its_own_firmware_and_the_new_is_la
     project.commit()
     project.write("firmware", LOG.format(3000, 5))
 
-    run = project.against(CI="true").expect(1, "200% higher", "changed: firmware", "names no file")
+    run = project.against(CI="true").expect(
+        1, "200% higher", "that it loads: firmware", "opens no file"
+    )
 
     assert sorted(run.verdicts.values()) == ["regressed", "uncompared"]
     assert flashed.read_text() == LOG.format(1000, 5) + LOG.format(3000, 5)

@@ -60,7 +60,7 @@ def test_a_namespace_package_from_a_monorepo_sibling_on_pythonpath(project):
     app.against(PYTHONPATH=str(project.root / "libraries")).expect(1, test_work="regressed paired")
 
 
-def test_child_processes_get_their_own_sides_code_or_pairing_is_refused(project):
+def test_child_processes_get_their_own_sides_code_even_if_isolated(project):
     project.write(
         "test_work.py",
         """
@@ -71,29 +71,25 @@ def test_child_processes_get_their_own_sides_code_or_pairing_is_refused(project)
             profiler(subprocess.run, [sys.executable, "-c", CHILD], check=True)
 
         def test_isolated(profiler):
-            profiler(subprocess.run, [sys.executable, "-I", "-c", CHILD], check=True)
+            profiler(subprocess.run, [sys.executable, "-X", "utf8", "-I", "-c", CHILD], check=True)
     """,
     )
     project.write("src/work.py", sleeper(0))
     project.commit()
     project.write("src/work.py", sleeper(0.25))
     source = str(project.root / "src")
-    project.against("-k", "test_child", SOURCE=source).expect(1, test_child="regressed paired")
-    project.against("-k", "isolated", SOURCE=source).expect(
-        1, "in isolation", test_isolated="uncompared"
-    )
+    run = project.against(SOURCE=source)
+    run.expect(1, test_child="regressed paired", test_isolated="regressed paired")
 
 
-def test_a_copy_installed_as_by_tox_is_redirected_and_a_stale_one_is_refused(project, tmp_path):
+def test_a_stale_installed_copy_is_replaced_by_each_sides_sources(project, tmp_path):
     packages = environment(project, tmp_path / "tox")
     project.write("tests/test_work.py", CALLS_WORK)
     project.write("src/work/helpers.py", "def unchanged():\n    return 'the same in both'\n")
     slow_down(project, "src/work/__init__.py")
     shutil.copytree(project.root / "src/work", packages / "work")
-    project.against().expect(1, test_work="regressed paired")
-
     (packages / "work/__init__.py").write_text(sleeper(FAST))
-    project.against().expect(1, "install the project again", test_work="uncompared")
+    project.against().expect(1, test_work="regressed paired")
 
 
 def test_an_extension_that_was_not_rebuilt_is_not_paired(project):

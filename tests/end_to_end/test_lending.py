@@ -22,7 +22,7 @@ READS_MODEL = """
 
 
 def model(project, seconds, size=100):
-    project.write("models/net.onnx", f"{seconds:<{size}}")
+    project.write("models/net.onnx", f"{seconds:<8}".ljust(size, "\0"))
     return project
 
 
@@ -35,7 +35,9 @@ def test_a_model_that_no_snapshot_holds_is_paired_with_its_old_self(project, ign
 
     run = model(project, SLOW, size).gate()
 
-    run.expect(1, "changed: models/net.onnx", test_model="regressed paired", test_other="ok paired")
+    run.expect(
+        1, "that it loads: models/net.onnx", test_model="regressed paired", test_other="ok paired"
+    )
     shutil.rmtree(project.root / ".armprof/.cache/lent")
     run = model(project, FAST * 1.01, size).gate(CI="true")
     run.expect(1, "has changed since the baseline", test_model="uncompared", test_other="ok")

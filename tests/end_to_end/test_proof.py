@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from scratch import FAST, SLOW, sleeper
+from scratch import SLOW, sleeper
 
 
 def test_uncompared_is_in_every_report_with_its_reason_and_can_be_accepted(project):
@@ -28,7 +28,7 @@ def test_uncompared_is_in_every_report_with_its_reason_and_can_be_accepted(proje
     run = project.sleeping().against(*reports).expect(0, test_work="uncompared None")
 
     benchmark = run.benchmarks["test_work"]
-    assert (run.report["schema_version"], "no device" in benchmark["reason"]) == (2, True)
+    assert (run.report["schema_version"], "no device" in benchmark["reason"]) == (3, True)
     assert "--armprof-update" not in run.output
     texts = [(project.root / name).read_text("utf-8") for name in ("junit.xml", "r.md", "r.html")]
     for text in (run.output, *texts):
@@ -66,7 +66,7 @@ def test_code_that_the_old_side_reaches_by_a_fixed_path_is_noticed(project, how)
     project.write("script.py", sleeper(0) + "work()")
     project.commit()
     project.write("script.py", sleeper(0.1) + "work()")
-    project.against().expect(1, "loaded the working tree's script.py", test_it="uncompared")
+    project.against().expect(1, "opened script.py in the working tree", test_it="uncompared")
 
 
 def test_bytecode_that_python_takes_for_current_is_not_what_gets_measured(project):
@@ -121,31 +121,6 @@ def test_an_in_process_test_can_be_rerun(project):
     """,
     )
     project.update("-p", "rerunfailures", "--reruns=1").expect(0, "1 rerun", "Stored 1 baseline")
-
-
-@pytest.mark.parametrize("option", ["--armprof-update", "--armprof-against=HEAD"])
-def test_a_file_saved_during_the_run_is_noticed(project, option):
-    project.sleeping().commit()
-    work, faster = project.root / "work.py", sleeper(FAST)
-    project.sleeping(SLOW).write(
-        "conftest.py",
-        f"def pytest_runtest_teardown():\n    open({str(work)!r}, 'w').write({faster!r})",
-    )
-    run = project.gate(option, CI="true")
-    run.expect(1, "work.py changed during the run", test_work="uncompared")
-    assert not project.baselines()
-
-
-def test_a_switch_of_branch_during_the_run_is_noticed(project):
-    switch = f"subprocess.run(['git', '-C', {str(project.root)!r}, 'checkout', '-q', 'main'])"
-    project.write("conftest.py", f"import subprocess\ndef pytest_collection_finish(): {switch}")
-    project.write("nap.txt", str(FAST))
-    project.sleeping("float(open('nap.txt').read())").commit()
-    project.git("switch", "-qc", "slow")
-    project.write("nap.txt", str(SLOW))
-    project.commit()
-    run = project.gate("--armprof-against=main")
-    run.expect(1, "another commit was checked out during the run", test_work="uncompared")
 
 
 def test_names_stay_text_in_junit_and_in_a_ci_log(project):

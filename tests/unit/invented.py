@@ -1,4 +1,4 @@
-"""The real engine, over workers that run a small project in this process on an invented clock.
+"""The real measuring loop and sides, over workers that run a small project in this process on an invented clock.
 
 A project's code spends time by calling ``spend(nanoseconds)``. Its tests take ``profiler`` and
 fixtures, and may be marked with ``parametrize`` or ``skip``.
@@ -8,34 +8,43 @@ import builtins
 import inspect
 import linecache
 import math
+import os
 import random
+import sys
+import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
 from pytest_armprof.baselines.store import Store
-from pytest_armprof.engine.session import Engine
-from pytest_armprof.engine.settings import Settings
 from pytest_armprof.gate.budget import Limit
 from pytest_armprof.gate.policy import Policy
+from pytest_armprof.gate.values.rounds import Finished, ReachedCall
+from pytest_armprof.gate.values.settings import Settings
+from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.measure import jobs
+from pytest_armprof.measure.jobs.gating import GatingJob
+from pytest_armprof.measure.jobs.update import UpdateJob
+from pytest_armprof.measure.session import Session
 from pytest_armprof.model import WHOLE_TEST, Machine, Profile, Signature, Stats
 from pytest_armprof.names import short_hash
 from pytest_armprof.plugin import signatures
-from pytest_armprof.plugin.selection import body_of
+from pytest_armprof.plugin.selection import FIXTURES, body_of
+from pytest_armprof.plugin.test_code import TestCodeDigester as Digester
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.profiling.calls import Call
 from pytest_armprof.profiling.subjects import WHOLE, Batch
-from pytest_armprof.sides import snapshots
-from pytest_armprof.sides.lending import Lending
+from pytest_armprof.sides.ignored_files import IgnoredFiles
+from pytest_armprof.sides.installation import Interpreter
 from pytest_armprof.sides.project import Project
-from pytest_armprof.sides.stillness import Stillness
 from pytest_armprof.units import parse_amount
 from pytest_armprof.worker.crowding import ThreadTimes
-from pytest_armprof.worker.messages import CollectedTest, Collection, Finished, ReachedCall
+from pytest_armprof.worker.messages import Collection
 from pytest_armprof.worker.protocol import WorkerError
+from pytest_armprof.worker.tracing import Tracer
 
 
 class SkipError(Exception):
@@ -65,10 +74,15 @@ PYTEST = SimpleNamespace(
 )
 
 
+def is_test_file(path):
+    return Path(path).name.startswith("test_")
+
+
 class InventedWorker:
-    def __init__(self, world, side, files):
-        self.world, self.alive, self.is_old = world, True, side.is_old
-        self.root = side.tree.root if side.tree else world.root
+    def __init__(self, world, root, files=None, is_old=False, is_traced=False):
+        self.world, self.root, self.is_old, self.is_traced = world, root, is_old, is_traced
+        self.alive, self.is_in_call = True, False
+        linecache.clearcache()
         self.bias = math.exp(world.rng.gauss(0, world.noise))
         self.modules, self.items, self.spent, self.open_scopes = {}, {}, Counter(), []
         tests, errors = [], {}
@@ -80,7 +94,23 @@ class InventedWorker:
                 errors[file] = str(error)
         known = frozenset(test.id for test in tests)
         whole = frozenset(names) - errors.keys()
-        self.collection = Collection((*tests,), known, whole, errors, (*{t.file for t in tests},))
+        files = tuple({test.file for test in tests})
+        self.collection = Collection(tuple(tests), known, whole, errors, files, self.loaded_files())
+
+    def loaded_files(self):
+        return tuple(module.__file__ for module in self.modules.values())
+
+    def digest(self, module, function):
+        plugins = SimpleNamespace(get_plugins=list)
+        item = SimpleNamespace(
+            path=Path(module.__file__),
+            function=function,
+            module=module,
+            cls=None,
+            fixturenames=list(inspect.signature(function).parameters),
+            config=SimpleNamespace(pluginmanager=plugins),
+        )
+        return Digester(str(self.root), is_test_file, FIXTURES).digest(item)
 
     def load(self, name, *_):
         if name == "pytest":
@@ -98,6 +128,7 @@ class InventedWorker:
         for name, function in vars(module).items():
             if not name.startswith("test_"):
                 continue
+            digests = self.digest(module, function)
             parameter, values = getattr(function, "cases", (None, [None]))
             for index, value in enumerate(values):
                 given = {parameter: value} if parameter else {}
@@ -107,11 +138,12 @@ class InventedWorker:
                 yield CollectedTest(
                     identity,
                     file,
-                    short_hash(body_of(function) + label),
+                    body=short_hash(body_of(function) + label),
+                    test_code=digests.code,
+                    numbers=digests.numbers,
                     skipped=hasattr(function, "skipped"),
                     values=signatures.digest(given, "/") if given else None,
                     inputs=signatures.digest(given, "/", "inputs") if given else None,
-                    source=file,
                     function=name,
                     **getattr(function, "options", {}),
                 )
@@ -126,17 +158,32 @@ class InventedWorker:
         yield
         self.open_scopes.pop()
 
-    def run(self, test, patience):
+    @contextmanager
+    def tracing(self):
+        tracer = Tracer(str(self.root), lambda: self.is_in_call or bool(self.open_scopes))
+        before = sys.gettrace(), threading.gettrace()
+        if self.is_traced:
+            tracer.start()
+        try:
+            yield
+        finally:
+            sys.settrace(before[0])
+            threading.settrace(before[1])
+            self.trace = tracer.take()
+
+    def run(self, test, idle_limit):
         self.world.on_run(self)
         module, function, given = self.items[test]
         self.queue, self.ending, names = [], Finished("passed"), Counter()
 
         def profiler(target, *args, name=None):
+            self.is_in_call = True
             target(*args)
+            self.is_in_call = False
             plain = name or target.__name__.replace("<lambda>", "call")
             names[plain] += 1
             unique = plain + (f"#{names[plain]}" if names[plain] > 1 else "")
-            key = unique if name or any(not w.call.key for w, _ in self.queue) else ""
+            key = unique if name or any(not w.signature.key for w, _ in self.queue) else ""
             call = signatures.signature(key, plain, bool(name), Call(target, (args, {})), "/")
             self.queue.append((ReachedCall(call, unique, 1, False), lambda: target(*args)))
 
@@ -155,7 +202,8 @@ class InventedWorker:
 
         try:
             self.spent.clear()
-            whole()
+            with self.tracing():
+                whole()
             if not self.queue and len(self.spent) > 1:
                 call, scopes = Signature(WHOLE_TEST, "test"), tuple(filter(None, self.spent))
                 self.queue.append((ReachedCall(call, "test", 1, True, scopes=scopes), whole))
@@ -165,27 +213,27 @@ class InventedWorker:
             self.ending = Finished("failed", repr(error))
         return self.proceed(None)
 
-    def proceed(self, patience):
+    def proceed(self, idle_limit):
         if not self.queue:
-            return replace(self.ending, files=tuple(m.__file__ for m in self.modules.values()))
-        waiting, self.subject = self.queue.pop(0)
-        return waiting
+            return replace(self.ending, files=self.loaded_files(), trace=self.trace)
+        reached, self.call = self.queue.pop(0)
+        return reached
 
     def batch(self, iterations, core):
         self.spent.clear()
-        self.subject()
+        self.call()
         times = {path: spent * self.bias for path, spent in self.spent.items()}
         return Batch(times, times[WHOLE] * iterations)
 
-    def long_run(self, turns, iterations):
-        return [self.batch(iterations, None) for _ in range(turns)]
+    def long_run(self, batches, iterations):
+        return [self.batch(iterations, None) for _ in range(batches)]
 
     def inspect(self, iterations, instrument, timeline):
         times = self.batch(1, None).times
         tops = (Stats(p, "scope", 1, t, t, t, t) for p, t in times.items() if p and "/" not in p)
         return Profile(() if instrument else tuple(tops))
 
-    def look(self, iterations, lenses):
+    def profile(self, iterations, profilers):
         self.world.on_profile(self)
         return ()
 
@@ -240,8 +288,8 @@ class World:
     def keep(self, files):
         return self.write(files).write(files, self.old)
 
-    def start(self, order, litter):
-        return InventedWorker(self, order.side, order.files)
+    def start(self, spec, options):
+        return InventedWorker(self, spec.side.root, spec.files, spec.is_old, options.is_traced)
 
     def say(self, text):
         pass
@@ -259,25 +307,38 @@ class World:
         settings = Settings(self.root / ".armprof", **{"policy": Policy(strict=True)} | options)
         project, store = Project(self.root, settings.baselines), Store(settings.baselines)
         store.load()
-        linecache.clearcache()
-        with Scratch() as scratch:
-            about = settings, project, Stillness(project), store, Machine(machine)
-            lending = Lending(project, store.cache, ())
-            engine = Engine(*about, lending, scratch, lambda provenance: self, self)
-            engine.collection = engine.discover()
-            tests = [test for test in engine.collection.tests if not test.skipped]
-            outcomes = engine.measure(tests).values()
-            gone, orphans = engine.left_over()
-            engine.provenance.watcher.close()
+        with Scratch() as scratch, ExitStack() as resources:
+            session = Session(
+                settings=settings,
+                project=project,
+                store=store,
+                machine=Machine(machine),
+                ignored=IgnoredFiles(project, store.cache, ()),
+                interpreter=Interpreter.this_one([]),
+                variables={"PATH": os.defpath},
+                launcher=self,
+                progress=self,
+                scratch=scratch,
+                resources=resources,
+            )
+            collection = session.collection = InventedWorker(self, self.root).collection
+            if settings.mode == "update":
+                job = UpdateJob(session)
+            else:
+                named = settings.against and session.finder.named(settings.against, self.root)
+                job = GatingJob(session, named)
+            tests = [test for test in collection.tests if not test.skipped]
+            outcomes = jobs.run(job, tests, session.runner).values()
+            gone, orphans = job.left_over()
             if baselines := [outcome.baseline for outcome in outcomes if outcome.baseline]:
+                job.keep_old_code_for(baselines)
                 store.update(baselines)
-                snapshots.keep(engine.snapshot, store.cache, [])
         benchmarks = {b.id.partition("::")[2]: b for o in outcomes for b in o.benchmarks}
         return SimpleNamespace(
             benchmarks=benchmarks,
             verdicts={name: benchmark.verdict for name, benchmark in benchmarks.items()},
             gone=[*gone, *orphans, *(name for outcome in outcomes for name in outcome.gone)],
-            skipped=[test.id for test in engine.collection.tests if test.skipped],
+            skipped=[test.id for test in collection.tests if test.skipped],
             errors=[outcome.error for outcome in outcomes if outcome.error],
             failed=any(benchmark.failed for benchmark in benchmarks.values()),
             caveats=[caveat for b in benchmarks.values() for caveat in b.caveats],

@@ -76,13 +76,13 @@ def test_nothing_to_compare_with_and_lazy_results_are_refused():
 )
 def test_a_rise_counts_only_if_the_largest_size_is_slower_too(smallest, largest, is_steeper):
     found = steeper(pairs_at(smallest, 6), pairs_at(largest, 6), 16, 0.05, 1)
-    assert (found and found.finding) == ("slower" if is_steeper else None)
+    assert (found and found.verdict) == ("regressed" if is_steeper else None)
 
 
 def test_a_rise_must_show_again_in_fresh_pairs():
     assert steeper(pairs_at(0.7, 3), pairs_at(1.04, 3), 16, 0.05, 1).needed
     among_many = steeper(pairs_at(0.7, 6), pairs_at(1.04, 6), 16, 0.05, 1000)
-    assert among_many.so_far.finding == "unsure"
+    assert among_many.so_far.verdict == "inconclusive"
 
 
 def pairs_at(ratio, count):

@@ -12,6 +12,7 @@ from pytest_armprof.gate.budget import Budget
 from pytest_armprof.gate.checks import Decision, More, Pair, Samples, settled
 from pytest_armprof.gate.creep import creep
 from pytest_armprof.gate.policy import Policy
+from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.recorded import Recorded
 from pytest_armprof.model import Benchmark, Measurement
 from pytest_armprof.units import parse_amount, parse_threshold, quantity
@@ -40,8 +41,8 @@ def test_the_statistics_agree_with_scipy():
     )
 
 
-def ruled(*results, flaws=()):
-    return verdict.conclude(verdict.unjudged("b"), results, verdict.Claims(flaws, (), ()))
+def ruled(*results, caveats=(), invalid=None):
+    return verdict.conclude(verdict.unjudged("b"), results, caveats, invalid)
 
 
 def by_record(old, processes, lenient=False):
@@ -78,8 +79,8 @@ def test_paired_verdicts(typical, summed, expected):
 
 SAME, SLOWER = Decision("ok", "stored", 1.0), Decision("regressed", "stored", 2.0)
 WITHIN, OVER = Decision("ok", "direct"), Decision("regressed", "direct", new=9)
-NOTHING, WAIVED, FAULT, ESCAPE = (
-    Problem(cause, "remedy", cause) for cause in ("nothing", "waived", "fault", "missed")
+NEW, WAIVED, FAILED, MISSED = (
+    Problem(severity, "remedy", severity) for severity in ("new", "waived", "failed", "missed")
 )
 
 
@@ -87,20 +88,20 @@ NOTHING, WAIVED, FAULT, ESCAPE = (
     ("results", "expected", "caveats"),
     [
         ([], "new", 0),
-        ([NOTHING], "new", 0),
-        ([NOTHING, WITHIN], "ok", 0),
+        ([NEW], "new", 0),
+        ([NEW, WITHIN], "ok", 0),
         ([WAIVED], "uncompared", 0),
-        ([WAIVED, NOTHING], "new", 0),
+        ([WAIVED, NEW], "new", 0),
         ([WAIVED, WITHIN], "ok", 0),
         ([WAIVED, SAME], "ok", 0),
-        ([WAIVED, FAULT, WITHIN], "uncompared", 0),
-        ([FAULT, NOTHING], "uncompared", 0),
-        ([FAULT, WITHIN], "uncompared", 0),
-        ([FAULT, OVER], "regressed", 1),
-        ([FAULT, SAME], "ok", 1),
-        ([ESCAPE, SAME], "uncompared", 0),
-        ([ESCAPE, SLOWER], "regressed", 1),
-        ([SAME, FAULT], "ok", 0),
+        ([WAIVED, FAILED, WITHIN], "uncompared", 0),
+        ([FAILED, NEW], "uncompared", 0),
+        ([FAILED, WITHIN], "uncompared", 0),
+        ([FAILED, OVER], "regressed", 1),
+        ([FAILED, SAME], "ok", 1),
+        ([MISSED, SAME], "uncompared", 0),
+        ([MISSED, SLOWER], "regressed", 1),
+        ([SAME, FAILED], "ok", 0),
         ([SAME, SLOWER], "regressed", 0),
         ([SAME, OVER], "regressed", 0),
         ([SLOWER, WITHIN], "regressed", 0),
@@ -115,19 +116,19 @@ def test_a_pass_needs_a_decision_from_every_check_that_nothing_stands_in_for(
     assert bool(found.reason and found.remedy) is (expected == "uncompared")
 
 
-def test_a_broken_claim_voids_any_finding_and_a_doubt_is_a_caveat():
-    assert [ruled(found, flaws=(ESCAPE,)).verdict for found in (SAME, SLOWER)] == ["uncompared"] * 2
-    doubted = ruled(SAME, flaws=("Maybe.",))
+def test_measuring_other_work_voids_any_verdict_and_a_doubt_is_a_caveat():
+    assert [ruled(found, invalid=MISSED).verdict for found in (SAME, SLOWER)] == ["uncompared"] * 2
+    doubted = ruled(SAME, caveats=("Maybe.",))
     assert (doubted.verdict, doubted.caveats) == ("ok", ("Maybe.",))
 
 
 @pytest.mark.parametrize(
-    ("values", "finding", "is_final"),
+    ("values", "expected", "is_final"),
     [([200, 100], "ok", True), ([101] * 5, "regressed", False), ([101] * 6, "regressed", True)],
 )
-def test_a_budget_fails_only_six_processes_that_are_all_over_it(values, verdict, is_final):
+def test_a_budget_fails_only_six_processes_that_are_all_over_it(values, expected, is_final):
     result = Budget(100).judge(Samples(tuple(map(timed, values))))
-    assert (settled(result).verdict, isinstance(result, Decision)) == (verdict, is_final)
+    assert (settled(result).verdict, isinstance(result, Decision)) == (expected, is_final)
 
 
 def test_a_stored_suspect_is_measured_in_six_processes_whatever_the_time():

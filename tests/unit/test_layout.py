@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest_armprof
 
 ROOT = Path(__file__).parents[2]
-LAYERS = "__main__ cli peers extending plugin reports engine explain workers checkouts".split()
+LAYERS = "__main__ cli peers extending plugin reports measure explain worker sides".split()
 LAYERS += "baselines formats gate processes scheduling profiling".split()
-LAYERS += "workloads estimates escaping names units model errors".split()
+LAYERS += "workloads redaction estimates escaping names units model errors".split()
 
 
 @cache

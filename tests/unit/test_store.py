@@ -11,7 +11,7 @@ from pytest_armprof.baselines.fingerprint import describe_cpu, this_machine
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.model import Baseline, Machine, Measurement
-from pytest_armprof.sides import snapshots
+from pytest_armprof.sides import snapshot as snapshots
 
 HERE, THERE = Machine("here"), Machine("there")
 

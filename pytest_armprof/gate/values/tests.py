@@ -30,10 +30,11 @@ class CollectedTest:
     in_process: bool = False
     exclusive: bool = False
     skipped: bool = False
-    # Digests: of its own source, of it with its fixtures and helpers, of its parameters' values,
-    # and of the plain data among those.
+    # Digests: of its own source, of it with its fixtures and helpers, of the numbers in those,
+    # of its parameters' values, and of the plain data among those.
     body: str | None = None
     test_code: str | None = None
+    numbers: str | None = None
     values: str | None = None
     inputs: str | None = None
     # The dotted name of its function, and the name in its module or class that pytest found.
@@ -58,6 +59,8 @@ class Pairing:
     old_test: CollectedTest | None = None
     # The calls or scopes that the old test measures, if it was edited.
     old_names: tuple[str, ...] = ()
+    # False if all that the old test timed was in test files.
+    old_times_project: bool = True
     # The edited functions of test files that ran inside the timed call.
     edited_helpers: tuple[str, ...] = ()
     # False when the old code may differ from what the baseline measured.

@@ -9,8 +9,8 @@ import pytest
 
 from pytest_armprof.plugin import is_measuring
 
-#: The options that are declared here, because the plugin that owns them is not installed.
-DECLARED_OPTIONS = pytest.StashKey[list[str]]()
+# The options that are declared here, because the plugin that owns them is not installed.
+_DECLARED_OPTIONS = pytest.StashKey[list[str]]()
 
 
 class Fixtures:
@@ -49,7 +49,7 @@ def pytest_load_initial_conftests(
     if has_their_options or is_measuring(early_config):
         from pytest_armprof.peers.benchmark import options
 
-        early_config.stash[DECLARED_OPTIONS] = options.declare(parser, args, early_config)
+        early_config.stash[_DECLARED_OPTIONS] = options.declare(parser, args, early_config)
 
 
 @pytest.hookimpl(tryfirst=True, specname="pytest_configure")
@@ -67,10 +67,11 @@ def pytest_configure(config: pytest.Config) -> None:
     for name in _PROVIDERS:
         if manager.has_plugin(f"armprof-{name}-fixture"):
             config.addinivalue_line("markers", f"{name}: measure and gate this under --armprof")
-    if is_measuring(config) or config.stash.get(DECLARED_OPTIONS, None):
+    declared = config.stash.get(_DECLARED_OPTIONS, [])
+    if is_measuring(config) or declared:
         from pytest_armprof.peers.benchmark.session import Session
 
-        manager.register(Session(config), "armprof-benchmark")
+        manager.register(Session(config, declared), "armprof-benchmark")
 
 
 def _register_fixtures(config: pytest.Config) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from pytest_armprof.extending import profiler_of
-from pytest_armprof.peers.benchmark import DECLARED_OPTIONS, dashboard, fixture, options
+from pytest_armprof.peers.benchmark import dashboard, fixture, options
 from pytest_armprof.plugin import add_note, is_measuring
 
 _MARKERS = "benchmark", "codspeed_benchmark"
@@ -18,11 +18,12 @@ _SKIP_REASON = "--benchmark-skip is set; take it out of addopts, or add --benchm
 
 
 class Session:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, declared: list[str]) -> None:
+        """``declared`` are the options that are declared here for a plugin that is absent."""
         self._config, self._is_measuring = config, is_measuring(config)
         self._results: list[dict[str, Any]] = []
         self._json = config.getoption("benchmark_json", None) if self._is_measuring else None
-        self._declared = config.stash.get(DECLARED_OPTIONS, [])
+        self._declared = declared
         # Without --armprof, an installed pytest-benchmark runs as usual.
         self._replaces_benchmark = self._is_measuring or "--benchmark-skip" in self._declared
         if self._replaces_benchmark and config.getoption("benchmark_only", False):

@@ -3,8 +3,11 @@
 import pytest
 
 from pytest_armprof.processes.trees import Scratch
-from pytest_armprof.sides import cache, lending, pins
-from pytest_armprof.sides.inputs import Inputs
+from pytest_armprof.sides import cache, ignored_files
+from pytest_armprof.sides.build.inputs import Inputs
+from pytest_armprof.sides.checkout import Checkout
+from pytest_armprof.sides.digests import digest_of
+from pytest_armprof.sides.packages.pins import Pins, changed_pins
 from pytest_armprof.sides.project import Project
 
 SCIKIT_BUILD = """
@@ -18,6 +21,17 @@ def written(root, files):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return root
+
+
+def inputs_of(root, files, command=None):
+    checkout = Checkout(written(root, files), "old", set(files))
+    return Inputs(checkout, command, (), lambda name: name.startswith("tests/"))
+
+
+def edited_pins(old, new, changed, unchanged=()):
+    before, after = (Pins(root.joinpath, [*changed, *unchanged]) for root in (old, new))
+    found = changed_pins(before, after, changed)
+    return [(a.name, a.label, b and b.label) for a, b in found.items()]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +58,7 @@ def test_python_and_data_are_build_inputs_only_where_a_build_takes_them(
     plain = dict.fromkeys(["pkg/cold.py", "pkg/hot.py", "tools/spec.py", "table.txt", "a.md"], "")
     plain |= {"tools/gen.py": "import spec", "tests/test_a.py": "", "license_plate.bin": ""}
     plain["build_features.py"] = "import json"
-    found = Inputs(written(tmp_path, plain | scripts), {*plain, *scripts}, command, ())
+    found = inputs_of(tmp_path, plain | scripts, command)
     assert sorted(filter(found.is_likely, plain)) == inputs
 
 
@@ -74,8 +88,38 @@ def test_an_edited_pin_is_found_however_it_is_written(tmp_path, file, form, enco
         written(tmp_path / version, {file: form.format(version, version).encode(encoding)})
         for version in ("1.0", "2.0")
     )
-    assert pins.edited(old, new, [file]) == [pins.Pin("some-lib", "1.0", "2.0", file)]
-    assert pins.edited(old, old, [file]) == []
+    assert edited_pins(old, new, [file]) == [("some-lib", "1.0", "2.0")]
+    assert edited_pins(old, old, [file]) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "form", "label"),
+    [
+        ("requirements.txt", "lib @ git+https://u:secret@example.org/lib.git@{}", "{}"),
+        ("requirements.txt", "-e git+https://example.org/lib.git@{}#egg=lib", "{}"),
+        (
+            "uv.lock",
+            "[[package]]\nname = 'lib'\nversion = '1'\n"
+            "source = {{git = 'https://example.org/lib?branch=main#{}'}}",
+            "1 ({})",
+        ),
+        (
+            "poetry.lock",
+            "[[package]]\nname = 'lib'\nversion = '1'\n"
+            "source = {{type = 'git', url = 'https://example.org/lib', resolved_reference = '{}'}}",
+            "1 ({})",
+        ),
+        (
+            "uv.lock",
+            "[[package]]\nname = 'lib'\nversion = '1'\n"
+            "source = {{registry = 'https://u:secret@{}.example.org/simple'}}",
+            "1 ({}.example.org)",
+        ),
+    ],
+)
+def test_a_pin_that_changes_only_its_source_has_changed(tmp_path, file, form, label):
+    old, new = (written(tmp_path / name, {file: form.format(name)}) for name in ("aaa", "bbb"))
+    assert edited_pins(old, new, [file]) == [("lib", label.format("aaa"), label.format("bbb"))]
 
 
 def test_a_shell_script_that_compiles_and_the_build_section_of_setup_cfg_are_inputs(tmp_path):
@@ -84,7 +128,7 @@ def test_a_shell_script_that_compiles_and_the_build_section_of_setup_cfg_are_inp
         "lint.sh": "ruff .",
         "setup.cfg": "[build_ext]\nx=1\n[flake8]\ny=2",
     }
-    found = Inputs(written(tmp_path, files), files, None, ())
+    found = inputs_of(tmp_path, files)
     assert [*filter(found.is_likely, files)] == ["go.sh"]
     assert ("x=1" in found.settings("setup.cfg"), "y=2" in found.settings("setup.cfg")) == (
         True,
@@ -97,7 +141,7 @@ def test_the_docs_pins_and_misshapen_files_are_not_the_tests(tmp_path):
     old = written(tmp_path / "old", steady | {"docs/requirements.txt": "lib==1"})
     bad = {"a/pyproject.toml": "project = 'oops'", "pyproject.toml": "project.dependencies = 1"}
     new = written(tmp_path / "new", steady | bad | {"docs/requirements.txt": "lib==2"})
-    assert pins.edited(old, new, ["docs/requirements.txt", *bad], steady) == []
+    assert edited_pins(old, new, ["docs/requirements.txt", *bad], steady) == []
 
 
 def test_the_cache_makes_an_entry_once_drops_the_oldest_and_keeps_no_failure(tmp_path, monkeypatch):
@@ -113,14 +157,16 @@ def test_the_cache_makes_an_entry_once_drops_the_oldest_and_keeps_no_failure(tmp
     assert not (tmp_path / "pytest-armprof/d").exists()
 
 
-def test_lent_files_are_kept_within_a_bound_and_a_damaged_one_is_not_used(tmp_path, monkeypatch):
-    monkeypatch.setattr(lending, "MAX_KEPT_BYTES", 250)
-    monkeypatch.setattr(lending, "MAX_KEPT_FILE_BYTES", 100)
+def test_ignored_files_are_cached_within_a_bound_and_a_damaged_one_is_not_used(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(ignored_files, "MAX_CACHED_BYTES", 250)
+    monkeypatch.setattr(ignored_files, "MAX_CACHED_FILE_BYTES", 100)
     root = written(tmp_path, {"a": "a" * 100, "b": "b" * 100, "c": "c" * 100, "large": "d" * 101})
     (root / "cache").mkdir()
-    account = lending.Lending(Project(root, root / "cache"), root / "cache", ())
-    digests = {name: lending.digest_of(root / name) for name in ("a", "b", "c", "large")}
-    account.keep(digests, {digests["a"], digests["c"], digests["large"]})
-    assert [name for name in digests if account.old_self(digests[name])] == ["a", "c"]
-    account.old_self(digests["a"]).write_text("other")
-    assert account.old_self(digests["a"]) is None
+    ignored = ignored_files.IgnoredFiles(Project(root, root / "cache"), root / "cache", ())
+    digests = {name: digest_of(root / name) for name in ("a", "b", "c", "large")}
+    ignored.add_to_cache(digests, {digests["a"], digests["c"], digests["large"]})
+    assert [name for name in digests if ignored.cached_file(digests[name])] == ["a", "c"]
+    ignored.cached_file(digests["a"]).write_text("other")
+    assert ignored.cached_file(digests["a"]) is None

@@ -1,20 +1,22 @@
-"""Taking turns, with stations whose times are invented."""
+"""Timing a call in batches, with timers whose times are invented."""
 
 import math
 import random
 
 import pytest
 
-from pytest_armprof.engine.samples import Sample, pair_of
-from pytest_armprof.engine.turns import Pace, Turns
+from pytest_armprof.gate.values.calibration import Calibration
+from pytest_armprof.measure.passes import with_pass
+from pytest_armprof.gate.values.samples import Sample, pair_of
+from pytest_armprof.measure.batches import Batches
 from pytest_armprof.model import Counter, Profile, Stats
 from pytest_armprof.profiling import clock, subjects
 from pytest_armprof.profiling.subjects import WHOLE, Batch
-from pytest_armprof.worker import environment
+from pytest_armprof.worker import process_state
 from pytest_armprof.worker.crowding import ThreadTimes
 
 
-class Station:
+class Timer:
     def __init__(self, call, order, crowded=False):
         self.call, self.order, self.crowded, self.elapsed = call, order, crowded, 0
 
@@ -30,8 +32,8 @@ class Station:
         self.elapsed += call * iterations
         return Batch({WHOLE: call}, call * iterations)
 
-    def long_run(self, turns, iterations):
-        return [self.batch(iterations, None) for _ in range(turns)]
+    def long_run(self, batches, iterations):
+        return [self.batch(iterations, None) for _ in range(batches)]
 
     def probe(self):
         return {"loop": 1}
@@ -41,25 +43,29 @@ class Station:
 
 
 def sample(call, crowded=(False, False), **settings):
-    order, pace = [], Pace(0.05, call, **settings)
-    stations = [Station(call * f, order, c) for f, c in zip((1, 2), crowded, strict=True)]
-    turns = Turns(stations, pace, random.Random(1))
-    return turns.sample(None), turns.pace, [*map(stations.index, order)]
+    order, calibration = [], Calibration(0.05, call, **settings)
+    timers = [Timer(call * f, order, c) for f, c in zip((1, 2), crowded, strict=True)]
+    batches = Batches(timers, calibration, random.Random(1))
+    return batches.sample(None), batches.calibration, [*map(timers.index, order)]
 
 
 @pytest.mark.parametrize(
-    ("call", "turns"), [(100, 10), (2e6, 16), (5e7, 8), (4e8, 4), (2e9, 1), (1e11, 1)]
+    ("call", "batches"), [(100, 10), (2e6, 16), (5e7, 8), (4e8, 4), (2e9, 1), (1e11, 1)]
 )
-def test_slow_calls_get_fewer_turns(call, turns):
+def test_slow_calls_get_fewer_batches(call, batches):
     (old, new), _, _ = sample(call)
-    assert (len(old.turns), len(new.turns), old.iterations) == (turns, turns, new.iterations)
+    assert (len(old.batches), len(new.batches), old.iterations) == (
+        batches,
+        batches,
+        new.iterations,
+    )
     assert pair_of(old, new, WHOLE).typical == pytest.approx(0.693, abs=0.001)
 
 
-def test_a_slow_first_call_does_not_set_the_pace_of_the_rest():
-    pace = Pace(0.05, 3e9)
-    [taken] = Turns([Station(1000, [])], pace, random.Random(1)).sample(None)
-    assert (taken.iterations, len(taken.turns)) == (400, 10)
+def test_a_slow_first_call_does_not_set_the_calibration_of_the_rest():
+    calibration = Calibration(0.05, 3e9)
+    [taken] = Batches([Timer(1000, [])], calibration, random.Random(1)).sample(None)
+    assert (taken.iterations, len(taken.batches)) == (400, 10)
 
 
 def test_each_side_goes_first_equally_often_in_no_fixed_order():
@@ -68,14 +74,14 @@ def test_each_side_goes_first_equally_often_in_no_fixed_order():
     assert firsts not in ([0, 1] * 4, [1, 0] * 4, sorted(firsts))
 
 
-def test_turns_outlast_the_switch_interval_once_any_pair_sees_a_busy_thread():
-    old, new = Station(3e6, []), Station(2e7, [])
-    turns = Turns([old, new], Pace(0.05, 3e6), random.Random(1))
-    turns.sample(None)
-    assert turns.pace.iterations == 1
+def test_batches_outlast_the_switch_interval_once_any_pair_sees_a_busy_thread():
+    old, new = Timer(3e6, []), Timer(2e7, [])
+    batches = Batches([old, new], Calibration(0.05, 3e6), random.Random(1))
+    batches.sample(None)
+    assert batches.calibration.iterations == 1
     new.settle = lambda _: True
-    turns.sample(None)
-    assert turns.pace.iterations == 8
+    batches.sample(None)
+    assert batches.calibration.iterations == 8
 
 
 @pytest.mark.parametrize(
@@ -92,7 +98,7 @@ def test_turns_outlast_the_switch_interval_once_any_pair_sees_a_busy_thread():
 def test_small_readings_are_compared_as_they_are(metric, unit, old, new, ratio):
     def read(value):
         call = Stats("f", "call", 1, *[1e6] * 4, counters={metric: Counter(value, unit)})
-        return Sample().with_pass(metric, Profile((call,)), 100)
+        return with_pass(Sample(), metric, Profile((call,)), 100)
 
     assert math.exp(pair_of(read(old), read(new), WHOLE, metric).typical) == pytest.approx(ratio)
 
@@ -100,10 +106,10 @@ def test_small_readings_are_compared_as_they_are(metric, unit, old, new, ratio):
 @pytest.mark.parametrize(("others", "busy"), [([0, 0, 0, 2e6], True), ([0, 0, 1e4], False)])
 def test_a_busy_thread_is_seen_though_it_misses_some_pauses(monkeypatch, others, busy):
     readings = iter(others)
-    monkeypatch.setattr(environment.threading, "active_count", lambda: 2)
-    monkeypatch.setattr(environment, "_last_idle", {})
-    monkeypatch.setattr(environment, "_cpu_of_other_threads", lambda: next(readings, others[-1]))
-    assert environment.has_busy_threads() is busy
+    monkeypatch.setattr(process_state.threading, "active_count", lambda: 2)
+    monkeypatch.setattr(process_state, "_last_idle", {})
+    monkeypatch.setattr(process_state, "_cpu_of_other_threads", lambda: next(readings, others[-1]))
+    assert process_state.has_busy_threads() is busy
 
 
 def test_an_operator_is_not_blamed_for_interrupted_passes():
@@ -115,8 +121,8 @@ def test_an_operator_is_not_blamed_for_interrupted_passes():
 
 
 def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
-    (_, new), pace, _ = sample(1e5, (True, True))
-    assert (pace.one_thread, new.value(WHOLE)) == (True, 2e5)
+    (_, new), calibration, _ = sample(1e5, (True, True))
+    assert (calibration.one_thread, new.value(WHOLE)) == (True, 2e5)
     assert not sample(1e5, (False, True))[1].one_thread
     assert not sample(1e5, (True, True), threads_are_pinned=True)[1].one_thread
 
@@ -135,10 +141,10 @@ def test_a_coarse_cpu_clock_does_not_make_work_look_like_waiting(monkeypatch, ti
     monkeypatch.setattr(clock, "process_cpu", readings.__next__)
     monkeypatch.setattr(clock, "cpu_tick", clock.cpu_tick.__wrapped__)
     call, taken = Stats("f", "call", 1, *[3e6] * 4, counters={"busy": Counter(0, "ns")}), Sample()
-    assert taken.with_pass("busy", Profile((call,)), 1).cpu_shares == shares
+    assert with_pass(taken, "busy", Profile((call,)), 1).cpu_shares == shares
 
 
-class RarelySlow(Station):
+class RarelySlow(Timer):
     """Every 50th call takes eleven times as long."""
 
     calls = 0
@@ -150,9 +156,11 @@ class RarelySlow(Station):
 
 
 def test_a_cost_on_every_fiftieth_call_shows_in_the_summed_ratio():
-    turns = Turns([Station(2e6, []), RarelySlow(2e6, [])], Pace(0.05, 2e6), random.Random(1))
+    batches = Batches(
+        [Timer(2e6, []), RarelySlow(2e6, [])], Calibration(0.05, 2e6), random.Random(1)
+    )
     for _ in range(3):
-        pair = pair_of(*turns.sample(None), WHOLE)
+        pair = pair_of(*batches.sample(None), WHOLE)
         assert (pair.typical, math.exp(pair.summed)) == (0, pytest.approx(1.2, abs=0.06))
 
 
@@ -170,5 +178,5 @@ def test_the_first_pair_sees_a_hundred_consecutive_calls_if_they_are_quick(call,
     ],
 )
 def test_a_slow_spell_of_the_machine_is_not_taken_for_a_rare_cost(times, share):
-    turns = tuple(Batch({WHOLE: time}, time) for time in times)
-    assert Sample(1, turns).spikes(WHOLE) == pytest.approx(share)
+    batches = tuple(Batch({WHOLE: time}, time) for time in times)
+    assert Sample(1, batches).spikes(WHOLE) == pytest.approx(share)

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from invented import World
 
-from pytest_armprof.engine import samples
+from pytest_armprof.gate.values import rounds
 from pytest_armprof.profiling import clock
 
 LIB = "def work(n):\n    spend(n * {})\ndef other(n):\n    spend(n * 1e6)\nORDER = {}"
@@ -233,12 +233,16 @@ def test_another_machines_times_are_not_called_new(world):
     assert "another class of machine" in world.gate(pairing=False).benchmarks["test_it"].reason
 
 
-@pytest.mark.parametrize("job", ["update", "against"])
-def test_an_edit_during_the_run_is_noticed_and_nothing_is_stored(world, job):
-    world.keep(files()).on_run = lambda _: world.write(files(cost=2e4))
-    run = getattr(world, job)()
-    assert (run.failed, run.baselines) == (True, [])
-    assert run.benchmarks["test_it"].reason == "lib.py changed during the run"
+def test_an_edit_during_a_gate_changes_nothing_that_is_measured(world):
+    world.keep(files()).write(files(cost=3e5)).on_run = lambda _: world.write(files(cost=2e4))
+    assert ratios(world.against()) == {"test_it": 3}
+
+
+def test_an_edit_during_an_update_is_in_neither_the_baseline_nor_its_snapshot(world):
+    world.keep(files()).on_run = lambda _: world.write(files(cost=3e5))
+    world.update()
+    world.on_run = lambda _: None
+    assert ratios(world.gate()) == ratios(world.gate(pairing=False)) == {"test_it": 3}
 
 
 def test_an_edit_of_a_file_that_was_not_loaded_does_not_lose_the_snapshot(world):
@@ -273,8 +277,8 @@ def test_a_call_too_slow_for_a_long_run_says_how_rare_a_cost_could_be_missed(wor
 @pytest.fixture
 def slow_arithmetic(tmp_path, monkeypatch):
     """A world too noisy to decide, in which only comparing two samples takes time: a second."""
-    compared, pair_of = [], samples.pair_of
-    monkeypatch.setattr(samples, "pair_of", lambda *two: compared.append(two) or pair_of(*two))
+    compared, pair_of = [], rounds.pair_of
+    monkeypatch.setattr(rounds, "pair_of", lambda *two: compared.append(two) or pair_of(*two))
     monkeypatch.setattr(clock, "seconds", lambda: float(len(compared)))
     world, luck = World(tmp_path), itertools.cycle((0.5, 2))
     world.on_run = lambda worker: worker.is_old or setattr(worker, "bias", next(luck))
@@ -283,7 +287,8 @@ def slow_arithmetic(tmp_path, monkeypatch):
 
 def test_each_pair_is_worked_out_once_and_that_counts_against_the_time(slow_arithmetic):
     assert slow_arithmetic.against(max_time=20).verdicts == {"test_it": "inconclusive"}
-    assert clock.seconds() == len(slow_arithmetic.shown) == 19
+    # The time for working out a round is charged to the next, so there is one round more.
+    assert clock.seconds() == len(slow_arithmetic.shown) == 21
 
 
 def test_the_forecast_for_an_undecided_test_grows_until_its_time_runs_short(slow_arithmetic):
@@ -293,7 +298,7 @@ def test_the_forecast_for_an_undecided_test_grows_until_its_time_runs_short(slow
     assert 15 < left[19] < 35
 
 
-def test_the_time_left_is_forecast_from_the_first_visit_on(world):
+def test_the_time_left_is_forecast_from_the_first_round_on(world):
     world.keep(files()).write(files(cost=1.01e5)).against()
     assert world.shown[0][0] == "round 1, 0 of 1 done, at test_it.py::test_it"
     assert world.shown[0][1] > world.shown[-1][1] > 0
