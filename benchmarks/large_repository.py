@@ -3,6 +3,7 @@
 Usage: python benchmarks/large_repository.py
 
 It has 50,000 tracked files, a tenth of them Python, and 5 GB of ignored data in sparse files.
+Each has a byte at its end, so a copy of it takes up room.
 """
 
 import os
@@ -24,7 +25,8 @@ def project(root, files):
     (root / "data").mkdir(parents=True)
     for number in range(1250 if files else 0):
         with (root / "data" / f"{number}.bin").open("wb") as file:
-            file.truncate(4 << 20)
+            file.seek((4 << 20) - 1)
+            file.write(b"x")
     for name, text in {"work.py": WORK, "test_work.py": TEST, ".gitignore": "data/\n"}.items():
         (root / name).write_text(text)
     identity = "-c user.name=a -c user.email=a@example.invalid -c gc.auto=0"
@@ -59,12 +61,14 @@ def main(scratch):
     process = start(large, temporary)
     while not any(temporary.glob("*/worker-*")):
         time.sleep(0.05)
-    data = [path for path in temporary.glob("*/old-*/*/data") if not path.is_symlink()]
+    data = list(temporary.glob("*/side-*/*/*/data/*"))
+    assert data, "no side has the data"
+    copied = sum(path.stat().st_blocks * 512 for path in data) >> 20
     process.kill()
     deadline = time.monotonic() + 60
     while any(temporary.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.1)
-    print(f"copies of the data: {len(data)}; left after a kill: {[*temporary.iterdir()]}")
+    print(f"data copied into the sides: {copied} MiB; left after a kill: {[*temporary.iterdir()]}")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-TESTS = ["test_gate.py", "test_comparing.py", "test_error_rates.py", "test_engine.py"]
+TESTS = ["test_gate.py", "test_comparing.py", "test_error_rates.py", "test_measuring.py"]
 # By file: what is there, and what takes its place.
 FAULTS = {
     "paired": [
@@ -62,11 +62,11 @@ FAULTS = {
     ],
     "budget": [("best = min(", "best = max(")],
     "verdict": [
-        ('stands_in += ("waived",)', 'stands_in += ("waived", "fault")'),
-        ('("waived", "fault")', '("waived", "fault", "escape")'),
+        ('return "new", "waived"\n', 'return "new", "waived", "failed"\n'),
+        ('"new", "waived", "failed"', '"new", "waived", "failed", "missed"'),
         (" and not any(map(is_slower, decisions))", ""),
     ],
-    "policy": [("or unproved or unrecorded", "or unrecorded")],
+    "policy": [("self.strict or self.fail_uncompared", "self.fail_uncompared")],
 }
 
 

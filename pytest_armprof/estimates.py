@@ -60,7 +60,9 @@ def ratio_of(old: float, new: float) -> float:
     """New over old. Zero counts as one, or as half of the other reading if that is less."""
     if old and new:
         return new / old
-    return max(new, 2) if new else 1 / max(old, 2) if old else 1.0
+    if new:
+        return max(new, 2)
+    return 1 / max(old, 2) if old else 1.0
 
 
 def interquartile_range(values: Sequence[float]) -> float:

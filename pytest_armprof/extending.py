@@ -11,7 +11,7 @@ from pytest_armprof.plugin.fixtures import PROFILER, FixtureProfiler
 from pytest_armprof.profiling.calls import Call, Rounds
 from pytest_armprof.profiling.commands import SelfTimedCall
 from pytest_armprof.profiling.profiler import Profiler
-from pytest_armprof.profiling.subjects import Timings
+from pytest_armprof.profiling.repeating import Timings
 
 __all__ = ["Call", "Rounds", "SelfTimedCall", "Timings", "label", "measure", "profiler_of"]
 

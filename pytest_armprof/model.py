@@ -14,7 +14,7 @@ DetailMode = Literal["events-only", "details-with-events", "details-only"]
 TIME = "time"
 # The time of the first call, where the calls after it find their work done.
 FIRST_TIME = "first_call"
-# A unit of which none is a fine reading, where a counter that reads 0 has stopped.
+# In this unit 0 is a valid reading. In any other, 0 means that the counter has stopped.
 OPERATORS = "operators"
 VERDICT_ORDER: tuple[Verdict, ...] = (
     "regressed",
@@ -200,7 +200,7 @@ class Measurement:
     """One benchmark's value per call, with one sample for each process that measured it.
 
     ``cpu_share`` is the part of the value that a slower machine stretches, ``spread`` is how much
-    the turns varied, and ``probes`` are the times of fixed loops at the speed that gave ``value``.
+    the batches varied, and ``probes`` are the times of fixed loops at the speed that gave ``value``.
     """
 
     id: str

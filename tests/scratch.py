@@ -6,10 +6,15 @@ machine can change a verdict.
 
 import json
 import os
+import shutil
+import site
 import subprocess
 import sys
+import sysconfig
 import textwrap
+import venv
 from dataclasses import dataclass
+from pathlib import Path
 
 FAST, SLOW = 0.003, 0.015
 CALLS_WORK = """
@@ -82,6 +87,21 @@ class Project:
         if not (self.root / "test_work.py").exists():
             self.write("test_work.py", CALLS_WORK)
         return self
+
+    def use_environment(self, folder):
+        """Make and activate a virtual environment that also sees this one's packages.
+
+        Returns its site-packages.
+        """
+        venv.create(folder, symlinks=os.name != "nt")
+        paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
+        packages = Path(paths["purelib"])
+        lines = (f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
+        (packages / "ours.pth").write_text("".join(lines))
+        self.python = shutil.which("python", path=paths["scripts"])
+        self.environment["PATH"] = os.pathsep.join([paths["scripts"], os.environ["PATH"]])
+        self.environment["VIRTUAL_ENV"] = str(folder)
+        return packages
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]

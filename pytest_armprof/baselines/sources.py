@@ -29,7 +29,7 @@ from pytest_armprof.model import (
 
 
 def load(path: Path, machines: Sequence[str] = (), readers: Sequence[Reader] = BUNDLED) -> Report:
-    """Where a folder has several machines, the first of ``machines`` that it has is taken."""
+    """If a folder has baselines of several machines, use the first of ``machines`` there."""
     if path.is_dir():
         return as_report(_of_one_machine(path, machines))
     return load_file(path, readers)
@@ -77,7 +77,7 @@ def as_report(baselines: Sequence[Baseline]) -> Report:
 
 def _of_one_machine(folder: Path, wanted: Sequence[str]) -> list[Baseline]:
     by_machine: dict[str, list[Baseline]] = {}
-    # It is a folder of baselines, or else one machine's folder within such.
+    # The path is either the folder of all baselines, or one machine's folder in it.
     real = folder.resolve()
     for baseline in Store(folder).load() or Store(real.parent).load(real.name):
         by_machine.setdefault(baseline.machine.name, []).append(baseline)
@@ -95,6 +95,9 @@ def _of_one_machine(folder: Path, wanted: Sequence[str]) -> list[Baseline]:
 def _benchmark(baseline: Baseline, measured: Measurement) -> Benchmark:
     name = measured.id.rpartition("::")[2] or measured.id
     tree = _tree(name, measured.value, measured.parts)
+    trees: tuple[Stats, ...] = (tree,)
+    if measured.metric != TIME:
+        trees = (_counted(tree, measured),) if tree.children else ()
     return series.unjudged(
         measured.id,
         measured.samples,
@@ -107,9 +110,7 @@ def _benchmark(baseline: Baseline, measured: Measurement) -> Benchmark:
         parallelism=measured.parallelism,
         probes=measured.probes,
         call=measured.call,
-        tree=(tree,)
-        if measured.metric == TIME
-        else (_counted(tree, measured),) * bool(tree.children),
+        tree=trees,
     )
 
 

@@ -67,7 +67,7 @@ class Store:
 
     def path_of(self, baseline: Baseline) -> Path:
         known = self._paths.get((baseline.machine.name, baseline.test))
-        # The hash keeps apart ids that differ only in case, script or their 300th character.
+        # The hash tells apart ids whose shortened, lower-case ASCII forms are the same.
         name = slug(baseline.test.rpartition(".py::")[2], 48).replace(".", "_") or "test"
         file = f"{name}-{short_hash(baseline.test, 10)}.json"
         return known or self.folder / baseline.machine.name / file
@@ -84,7 +84,7 @@ class Store:
             write_all({self.cache / ".gitignore": "*\n"})
 
     def update(self, baselines: Iterable[Baseline], remove: Iterable[Baseline] = ()) -> None:
-        """Write these and delete those. Every other entry is left as it is."""
+        """Write the given baselines and delete the pruned ones. All others are left as they are."""
         texts = {self.path_of(b): native.dumps(_rounded(b)) for b in baselines}
         with self.locked():
             for folder in {path.parent for path in texts}:

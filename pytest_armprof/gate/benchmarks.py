@@ -16,7 +16,7 @@ from pytest_armprof.gate.policy import glob_matches
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.values.samples import Sample, log_ratios
 from pytest_armprof.model import FIRST_TIME, TIME, Baseline, Measurement, parent_in
-from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.profiling.repeating import WHOLE
 
 # A process gives only one sample of a first call, so its threshold is at least this.
 _LEAST_FIRST_CALL_THRESHOLD = 0.25

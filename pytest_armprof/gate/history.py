@@ -16,7 +16,7 @@ from pytest_armprof.gate.values.rounds import CallSample, ReachedCall, RoundResu
 from pytest_armprof.gate.values.samples import Sample
 from pytest_armprof.gate.values.tests import CollectedTest, Test, TestFiles
 from pytest_armprof.model import FIRST_TIME, Signature
-from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.profiling.repeating import WHOLE
 
 # A first call stands out if it takes this many times as long as the rest, and at least this long.
 _FIRST_CALL_FACTOR = 10

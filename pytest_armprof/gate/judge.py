@@ -14,7 +14,7 @@ from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.tests import Test
 from pytest_armprof.model import WHOLE_TEST, Baseline, Benchmark, Signature, Span
-from pytest_armprof.profiling.subjects import Timings
+from pytest_armprof.profiling.repeating import Timings
 from pytest_armprof.units import quantity
 
 

@@ -11,7 +11,7 @@ from pytest_armprof.gate.history import TestHistory
 from pytest_armprof.gate.values.calibration import LONG_RUN
 from pytest_armprof.gate.values.changes import names_of
 from pytest_armprof.model import FIRST_TIME, TIME, Benchmark
-from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.profiling.repeating import WHOLE
 from pytest_armprof.units import listed, percent, quantity
 
 SLACK = "The baseline has gone slack and would hide a slowdown; tighten it with --armprof-update."

@@ -1,4 +1,4 @@
-"""The paired check: process pairs that ran the old and the new code in turns."""
+"""The paired check: process pairs that ran the old and the new code alternately."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ from pytest_armprof.model import (
     walk,
 )
 from pytest_armprof.profiling.profiler import in_detail_mode
-from pytest_armprof.profiling.subjects import WHOLE, Timings
+from pytest_armprof.profiling.repeating import WHOLE, Timings
 
 
 def with_new_values(

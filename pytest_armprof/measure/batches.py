@@ -15,7 +15,7 @@ from pytest_armprof.gate.values.tests import Test
 from pytest_armprof.measure import passes
 from pytest_armprof.model import TIME, WHOLE_TEST
 from pytest_armprof.profiling.calls import calibrate
-from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.profiling.repeating import WHOLE, Batch
 from pytest_armprof.worker.timer import Timer
 
 # The shorter the batches, the less the machine changes between the two sides' batches.

@@ -27,7 +27,7 @@ from pytest_armprof.measure.batches import Batches
 from pytest_armprof.measure.progress import Forecast
 from pytest_armprof.measure.round import Runner
 from pytest_armprof.model import TIME, Benchmark
-from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.profiling.repeating import WHOLE
 from pytest_armprof.sides.side import Sides
 from pytest_armprof.worker.process_state import distributions
 from pytest_armprof.worker.protocol import LaunchOptions

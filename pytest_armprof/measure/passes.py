@@ -14,7 +14,7 @@ from pytest_armprof.gate.values.samples import Sample, paths_of
 from pytest_armprof.model import TIME, Counter, Profile
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Busy
-from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.profiling.repeating import WHOLE, Batch
 from pytest_armprof.worker.timer import Timer
 
 _MOST_INSPECTED_CALLS = 100

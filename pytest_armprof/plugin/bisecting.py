@@ -111,7 +111,7 @@ class Search:
     ) -> tuple[Benchmark, ...]:
         if (key := f"{old} {new}") not in self._journal:
             self._journal[key] = self._measure(tests, old, new, explain)
-            # Without a cache it only cannot be resumed.
+            # Without a cache the search still works, but cannot be resumed.
             with contextlib.suppress(OSError, ArmprofError):
                 self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 write_text(self._file, json.dumps(encode(self._journal)))
@@ -135,5 +135,5 @@ class Search:
 
 
 def _ran(benchmark: Benchmark) -> bool:
-    """One that is uncompared for a shared package or build has still been run on both sides."""
+    """A benchmark that is uncompared for a shared package or build did run on both sides."""
     return bool(benchmark.pairs or (benchmark.verdict == "uncompared" and benchmark.new_samples))

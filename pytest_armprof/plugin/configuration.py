@@ -149,7 +149,7 @@ def _ini(config: pytest.Config, name: str) -> Any:
 
 
 def _number_in_toml(config: pytest.Config, name: str) -> float | None:
-    """pytest refuses one for a key that also takes text, such as "30s" or "5%"."""
+    """Accept a TOML number, which pytest refuses for a key that also takes text like "5%"."""
     if not config.inipath or config.inipath.suffix != ".toml":
         return None
     document = tomllib.loads(config.inipath.read_text("utf-8"))

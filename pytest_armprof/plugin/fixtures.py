@@ -23,8 +23,8 @@ from pytest_armprof.profiling.counted import CountedCall
 from pytest_armprof.profiling.idleness import answers_from_cache, lazy_part
 from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.repeating import RepeatedCall, Timings
 from pytest_armprof.profiling.results import Results
-from pytest_armprof.profiling.subjects import RepeatedCall, Timings
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 if TYPE_CHECKING:
@@ -157,11 +157,11 @@ class FixtureProfiler(Profiler):
     def _gate_each(self, calls: Mapping[str, Call]) -> Iterator[Any]:
         return (self._run(call, name) for name, call in calls.items() if self._root)
 
-    def _look_at(self, key: str, call: Call, result: object) -> None:
+    def _check_result(self, key: str, call: Call, result: object) -> None:
         if self._worker and (kind := lazy_part(result, call)):
             self._lazy[key] = kind
 
-    def _share_out(self, key: str, node: Node, subject: CountedCall) -> None:
+    def _run_rounds(self, key: str, node: Node, repeated: CountedCall) -> None:
         if not self._root:
             return
         from pytest_armprof.gate.values.rounds import ReachedCall
@@ -172,10 +172,10 @@ class FixtureProfiler(Profiler):
             first_call=0,
             has_parts=False,
             unavailable=self._unavailable,
-            rounds=subject.left,
-            calls=subject.timings.iterations,
+            rounds=repeated.left,
+            calls=repeated.timings.iterations,
         )
-        self._let_it_be_timed(reached, subject)
+        self._let_it_be_timed(reached, repeated)
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
         if not self._root:

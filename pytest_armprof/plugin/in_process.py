@@ -27,8 +27,8 @@ from pytest_armprof.plugin.fixtures import INTERCEPTOR, FixtureProfiler
 from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_body
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.repeating import watching
 from pytest_armprof.profiling.scopes import recording_under
-from pytest_armprof.profiling.subjects import watching
 from pytest_armprof.worker import process_state
 from pytest_armprof.worker.timer import LocalTimer, Repeatable
 
@@ -81,7 +81,7 @@ class InProcessTest:
             first = sum(node.total for node in original.children.values())
             test = RepeatedTest(item, run, whole=not has_parts)
             try:
-                self.measure_call(test.waiting(item.name, first, profiler), test)
+                self.measure_call(test.as_call(item.name, first, profiler), test)
             finally:
                 recorder.root = original
 

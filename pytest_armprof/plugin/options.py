@@ -94,7 +94,7 @@ def key(name: str) -> str:
 
 def asks_for_measuring(config: pytest.Config) -> bool:
     names = "armprof", *map(key, _ASK_FOR_MEASURING)
-    # Until the conftests are loaded, only the second holds the options of plugins.
+    # Until the conftests are loaded, only known_args_namespace has the options of plugins.
     places = config.option, config.known_args_namespace
     given = (getattr(place, name, None) for name in names for place in places)
     return any(value not in (None, False) for value in given)

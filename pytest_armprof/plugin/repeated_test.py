@@ -19,8 +19,8 @@ from pytest_armprof.plugin.selection import BORROWED
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node, Recorder
+from pytest_armprof.profiling.repeating import WHOLE, Batch, Stopwatch, watching
 from pytest_armprof.profiling.scopes import opened
-from pytest_armprof.profiling.subjects import WHOLE, Batch, Stopwatch, watching
 
 # Takes the test's recorder, and returns a context manager to run the test's body in.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
@@ -38,7 +38,7 @@ class RepeatedTest:
         self._whole = whole
         self._body_time = 0
 
-    def waiting(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
+    def as_call(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
         call, scopes = Signature(WHOLE_TEST, "test"), tuple(profiler._recorder.root.children)
         return ReachedCall(
             call, name, first_run, has_parts=True, unavailable=profiler._unavailable, scopes=scopes

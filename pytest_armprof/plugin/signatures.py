@@ -41,7 +41,7 @@ def signature(key: str, name: str, named: bool, call: Call, root: str) -> Signat
 
 
 def digest(value: object, root: str, depth: Depth = "values") -> str:
-    """``root`` is the folder of this side's code, which paths must not be told apart by."""
+    """``root`` is this side's folder. It is left out of paths, so that both sides agree."""
     return short_hash(_Describer(root, depth).text(value, _MOST_LEVELS + 2))
 
 
@@ -108,7 +108,7 @@ class _Describer:
     def _sorted(self, items: Iterable[object], size: int, levels: int) -> str:
         if size > _MOST_SORTED:
             return str(size)
-        # Each gets its own room, which would otherwise run out at a place that the hash chose.
+        # Each item gets its own size limit, or the digest would depend on the hash order.
         depth = levels if size <= _MOST_ITEMS else 1
         return str(sorted(_Describer(self._root, self._depth).text(i, depth - 1) for i in items))
 

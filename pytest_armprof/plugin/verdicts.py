@@ -24,7 +24,7 @@ from pytest_armprof.plugin.run import Run
 from pytest_armprof.plugin.selection import describe, identity
 from pytest_armprof.processes.commands import Tool
 from pytest_armprof.profiling.details import plain
-from pytest_armprof.profiling.subjects import Timings
+from pytest_armprof.profiling.repeating import Timings
 from pytest_armprof.reports.failure import explain
 from pytest_armprof.worker.timer import Repeatable
 

@@ -213,7 +213,7 @@ class WorkerPlugin:
         repeat = partial(self._repeat, item, None if self._ending else scopes)
         test = RepeatedTest(item, repeat, whole=not scopes)
         try:
-            self._serve(item, test.waiting(item.name, took, profiler), test)
+            self._serve(item, test.as_call(item.name, took, profiler), test)
         except _RepeatFailedError:
             pass
         except _StopError:

@@ -21,14 +21,14 @@ def kill_group(leader: int) -> None:
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True)
         return
-    # A process that has left the group is not a leader of its own, so try it both ways.
+    # The id may be of a group or of a single process, so try both.
     for kill in (os.killpg, os.kill):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             kill(leader, signal.SIGKILL)
 
 
 def kill_daemons(scratch: str) -> None:
-    """Those that left both their parent and their group still have a worker's environment."""
+    """Find daemons by their variables, since they have left their parent and their group."""
     mark = os.fsencode(f"\0TMPDIR={scratch}/")
     for file in glob.glob("/proc/[0-9]*/environ"):
         with contextlib.suppress(OSError), open(file, "rb") as environment:

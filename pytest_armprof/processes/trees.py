@@ -101,7 +101,7 @@ def _own_group() -> dict[str, Any]:
 
 
 class Leader(Protocol):
-    """As much of Popen as a tree needs."""
+    """The methods of Popen that ProcessTree uses."""
 
     @property
     def pid(self) -> int: ...
@@ -126,7 +126,7 @@ class ProcessTree:
         self._scratch, self.leader = scratch, leader
         scratch.tell_reaper(f"+{self.leader.pid}")
         self._members: set[psutil.Process] = set()
-        # Those that a signal to the group would miss.
+        # The descendants that have left the process group, which a signal to it would miss.
         self._outside_group: set[psutil.Process] = set()
         self._suspended = False
         self._newest: bytes | None = None

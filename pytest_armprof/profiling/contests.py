@@ -14,7 +14,7 @@ from pytest_armprof.model import Growth, Ratio
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.calls import Call, RunCoroutine, calibrate
 from pytest_armprof.profiling.recorder import Recorder
-from pytest_armprof.profiling.subjects import WHOLE, RepeatedCall
+from pytest_armprof.profiling.repeating import WHOLE, RepeatedCall
 
 _BATCH_TIME = 5e5
 # A round runs one batch of each call. A block of rounds gives one sample.
@@ -60,22 +60,22 @@ class Contest:
 
     def _blocks(self) -> Iterator[list[float]]:
         """Each call's mean time over a few rounds, without its waits for a core."""
-        calibrations = [*map(_calibrated, self._subjects())]
+        calibrations = [*map(_calibrated, self._repeated_calls())]
         rounds = min(
             max(int(_BLOCK_TIME / sum(took for _, took in calibrations)), 1), _MOST_ROUNDS_IN_BLOCK
         )
         # The test may have seeded the shared generator, and may rely on what comes next from it.
         order, rng = [*range(len(calibrations))], random.Random()
         while True:
-            subjects, times = self._subjects(), [0.0] * len(calibrations)
+            calls, times = self._repeated_calls(), [0.0] * len(calibrations)
             for _ in range(rounds):
                 for index in rng.sample(order, len(order)):
-                    turn = subjects[index].batch(calibrations[index][0])
-                    running = max(1 - turn.queued / max(turn.elapsed, 1), 0.05)
-                    times[index] += turn.times[WHOLE] * running / rounds
+                    batch = calls[index].batch(calibrations[index][0])
+                    running = max(1 - batch.queued / max(batch.elapsed, 1), 0.05)
+                    times[index] += batch.times[WHOLE] * running / rounds
             yield times
 
-    def _subjects(self) -> list[RepeatedCall]:
+    def _repeated_calls(self) -> list[RepeatedCall]:
         """Each gets a newly compiled timing loop, since one loop's memory layout may favour it."""
         return [
             RepeatedCall("", replace(call, _timer=None), self.recorder, run)
@@ -83,8 +83,8 @@ class Contest:
         ]
 
 
-def _calibrated(subject: RepeatedCall) -> tuple[int, float]:
-    return calibrate(lambda count: subject.batch(count).elapsed, _BATCH_TIME)
+def _calibrated(repeated: RepeatedCall) -> tuple[int, float]:
+    return calibrate(lambda count: repeated.batch(count).elapsed, _BATCH_TIME)
 
 
 def _range(found: Estimate, allowance: float) -> tuple[float, float, float]:

@@ -12,8 +12,8 @@ from pytest_armprof.profiling.calls import Call, Rounds, RunCoroutine, awaited
 from pytest_armprof.profiling.clock import now
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node
+from pytest_armprof.profiling.repeating import WHOLE, Batch, Stopwatch, Timings, watching
 from pytest_armprof.profiling.scopes import opened, recording_under
-from pytest_armprof.profiling.subjects import WHOLE, Batch, Stopwatch, Timings, watching
 
 
 class CountedCall:

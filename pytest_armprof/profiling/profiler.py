@@ -30,6 +30,7 @@ from pytest_armprof.profiling.idleness import lazy_kind
 from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.loops import from_thread, own_loop
 from pytest_armprof.profiling.recorder import Node, Recorder
+from pytest_armprof.profiling.repeating import RepeatedCall, Timings, watching
 from pytest_armprof.profiling.results import Results
 from pytest_armprof.profiling.scopes import (
     AnyDetails,
@@ -39,7 +40,6 @@ from pytest_armprof.profiling.scopes import (
     recording_under,
     remember,
 )
-from pytest_armprof.profiling.subjects import RepeatedCall, Timings, watching
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -304,7 +304,7 @@ class Profiler:
                 if in_event_loop():
                     return self._run_in_loop(key, node, call, result, first_call.pop_all())
                 return self._run_on_own_loop(key, node, call, result, first_call)
-        self._look_at(key, call, result)
+        self._check_result(key, call, result)
         self._repeat(key, node, call, None)
         return result
 
@@ -350,13 +350,13 @@ class Profiler:
     def _run_counted(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine) -> Any:
         __tracebackhide__ = True
         assert call.rounds
-        subject = CountedCall(node, call, call.rounds, run_coroutine)
-        self._share_out(key, node, subject)
-        subject.finish()
-        self._timings[node.name] = subject.timings
-        _refuse_lazy(subject.result, node.name, call)
-        self._look_at(key, call, subject.result)
-        return subject.result
+        repeated = CountedCall(node, call, call.rounds, run_coroutine)
+        self._run_rounds(key, node, repeated)
+        repeated.finish()
+        self._timings[node.name] = repeated.timings
+        _refuse_lazy(repeated.result, node.name, call)
+        self._check_result(key, call, repeated.result)
+        return repeated.result
 
     def _run_on_own_loop(
         self, key: str, node: Node, call: Call, pending: Awaitable[Any], first_call: ExitStack
@@ -388,20 +388,20 @@ class Profiler:
         """The key that distinguishes this call from the others that the profiler measures."""
         return name
 
-    def _look_at(self, key: str, call: Call, result: object) -> None:
+    def _check_result(self, key: str, call: Call, result: object) -> None:
         """Overridden to check whether the result is lazy, so that its work was not timed."""
 
-    def _share_out(self, key: str, node: Node, subject: CountedCall) -> None:
+    def _run_rounds(self, key: str, node: Node, repeated: CountedCall) -> None:
         """Overridden to alternate the rounds with those of another process."""
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
-        subject = RepeatedCall(node.name, call, self._recorder, run_coroutine)
-        iterations, _ = calibrate(lambda count: subject.batch(count).elapsed, _BATCH_TIME)
-        subject.times.clear()
+        repeated = RepeatedCall(node.name, call, self._recorder, run_coroutine)
+        iterations, _ = calibrate(lambda count: repeated.batch(count).elapsed, _BATCH_TIME)
+        repeated.times.clear()
         deadline = clock.now() + _MEASURING_TIME
-        while len(subject.times) < _FEWEST_BATCHES or clock.now() < deadline:
-            subject.batch(iterations)
-        self._timings[node.name] = subject.timings
+        while len(repeated.times) < _FEWEST_BATCHES or clock.now() < deadline:
+            repeated.batch(iterations)
+        self._timings[node.name] = repeated.timings
 
 
 def in_detail_mode(profile: Profile, mode: DetailMode) -> Profile:

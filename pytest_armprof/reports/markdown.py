@@ -20,7 +20,7 @@ def render(report: Report) -> str:
     for benchmark in [b for b in benchmarks if b.failed][:_MOST_EXPLAINED]:
         lines += _fenced(failure.explain(benchmark, advise=False)[:3000])
     notes = [
-        f"{terminal.subjects(ids, len(benchmarks))}: {note}"
+        f"{terminal.benchmark_names(ids, len(benchmarks))}: {note}"
         for note, ids in terminal.notes_by_text(report, advise=False).items()
     ]
     closing = [f"- {_code(note[:600])}" for note in (*report.notes, *notes)[:_MOST_NOTES]]

@@ -77,7 +77,7 @@ def notes_by_text(report: Report, *, advise: bool) -> dict[str, list[str]]:
     return about
 
 
-def subjects(ids: list[str], total: int) -> str:
+def benchmark_names(ids: list[str], total: int) -> str:
     if len(ids) == total > 1:
         return "All benchmarks"
     more = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
@@ -86,7 +86,9 @@ def subjects(ids: list[str], total: int) -> str:
 
 def _notes(report: Report, *, advise: bool) -> Lines:
     notes = notes_by_text(report, advise=advise).items()
-    lines = [f"{one_line(subjects(ids, len(report.benchmarks)))}: {note}" for note, ids in notes]
+    lines = [
+        f"{one_line(benchmark_names(ids, len(report.benchmarks)))}: {note}" for note, ids in notes
+    ]
     if lines:
         lines.insert(0, "")
     return [(line, "") for line in (*lines, *report.notes)]

@@ -12,7 +12,7 @@ from pytest_armprof.gate.values.rounds import Finished, ReachedCall
 from pytest_armprof.model import Profile
 from pytest_armprof.processes.trees import ProcessTree
 from pytest_armprof.profiling import clock
-from pytest_armprof.profiling.subjects import Batch
+from pytest_armprof.profiling.repeating import Batch
 from pytest_armprof.worker.connection import EXIT_SECONDS, Connection
 from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.launch import Launch

@@ -39,7 +39,7 @@ _PROBES: dict[str, Callable[[], None]] = {
 }
 
 
-# They take longer than a quick benchmark's turns, so one reading serves for this long.
+# They take longer than a quick benchmark's batches, so one reading serves for this long.
 _RECENT = 1e8
 _last: list[tuple[int, dict[str, float]]] = []
 

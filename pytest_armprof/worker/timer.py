@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from pytest_armprof.model import Profile
 from pytest_armprof.profiling.instruments import Busy, Instrument
-from pytest_armprof.profiling.subjects import Batch
+from pytest_armprof.profiling.repeating import Batch
 from pytest_armprof.worker import crowding, process_state
 from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.probes import buffers, recent_probes

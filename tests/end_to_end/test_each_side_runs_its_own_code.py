@@ -1,11 +1,6 @@
 """However the project is imported, a slowdown shows: new code is never paired with itself."""
 
 import shutil
-import site
-import subprocess
-import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
 from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
@@ -22,17 +17,6 @@ sys.meta_path.append(Finder)
 """
 
 
-def environment(project, folder):
-    """Give the project a virtual environment that also sees this one. Returns its site-packages."""
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-    paths = sysconfig.get_paths("venv", vars={"base": str(folder), "platbase": str(folder)})
-    packages = Path(paths["purelib"])
-    ours = "".join(f"import site; site.addsitedir({path!r})\n" for path in site.getsitepackages())
-    (packages / "ours.pth").write_text(ours)
-    project.python = shutil.which("python", path=paths["scripts"])
-    return packages
-
-
 def slow_down(project, file):
     project.write(file, sleeper(FAST))
     project.commit()
@@ -41,7 +25,7 @@ def slow_down(project, file):
 
 @pytest.mark.parametrize("kind", ["path file", "import hook"])
 def test_an_editable_install_in_an_environment_inside_the_project(project, kind):
-    packages = environment(project, project.root / ".venv")
+    packages = project.use_environment(project.root / ".venv")
     source = project.root / "src/work/__init__.py"
     (packages / "editable.py").write_text(FINDER.format(file=str(source)))
     (packages / "work.pth").write_text(
@@ -83,7 +67,7 @@ def test_child_processes_get_their_own_sides_code_even_if_isolated(project):
 
 
 def test_a_stale_installed_copy_is_replaced_by_each_sides_sources(project, tmp_path):
-    packages = environment(project, tmp_path / "tox")
+    packages = project.use_environment(tmp_path / "tox")
     project.write("tests/test_work.py", CALLS_WORK)
     project.write("src/work/helpers.py", "def unchanged():\n    return 'the same in both'\n")
     slow_down(project, "src/work/__init__.py")
@@ -116,7 +100,7 @@ def test_an_extension_that_was_not_rebuilt_is_not_paired(project):
 
 def test_the_old_side_can_have_its_own_interpreter_to_judge_an_upgrade(project, tmp_path):
     for version, seconds in (("1.0", FAST), ("2.0", SLOW)):
-        packages = environment(project, tmp_path / version)
+        packages = project.use_environment(tmp_path / version)
         (packages / "work.py").write_text(sleeper(seconds))
         (packages / f"work-{version}.dist-info").mkdir()
         (packages / f"work-{version}.dist-info/METADATA").write_text(

@@ -6,7 +6,6 @@ import zipfile
 
 import pytest
 from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
-from test_each_side_runs_its_own_code import environment
 
 READS_MODEL = """
     import glob, time
@@ -38,6 +37,9 @@ def test_a_model_that_no_snapshot_holds_is_paired_with_its_old_self(project, ign
     run.expect(
         1, "that it loads: models/net.onnx", test_model="regressed paired", test_other="ok paired"
     )
+    if ignored:
+        project.commit()
+        project.against("-k", "test_model").expect(1, test_model="regressed paired")
     shutil.rmtree(project.root / ".armprof/.cache/lent")
     run = model(project, FAST * 1.01, size).gate(CI="true")
     run.expect(1, "has changed since the baseline", test_model="uncompared", test_other="ok")
@@ -46,7 +48,7 @@ def test_a_model_that_no_snapshot_holds_is_paired_with_its_old_self(project, ign
 
 def test_with_no_baseline_what_is_shared_is_a_fact_and_not_a_warning(project):
     project.write(".gitignore", "models/\nbuild/\n.venv/\n")
-    environment(project, project.root / ".venv")
+    project.use_environment(project.root / ".venv")
     project.write("build/unused.o", "")
     model(project.sleeping(), FAST).write("test_work.py", READS_MODEL)
     project.commit()
@@ -131,7 +133,7 @@ def test_three_dots_are_the_merge_base_and_a_tip_that_moved_on_says_so(project):
 
 
 def test_an_unpinned_upgrade_gets_the_stored_check_and_a_caveat(project, tmp_path):
-    packages = environment(project, tmp_path / "environment")
+    packages = project.use_environment(tmp_path / "environment")
     project.write("test_work.py", CALLS_WORK)
     shutil.unpack_archive(wheel(tmp_path, "work", "1.0", sleeper(SLOW)), packages, "zip")
     project.update()
@@ -158,7 +160,7 @@ def wheel(folder, name, version, source):
 
 
 def test_an_edited_pin_is_uncompared_until_the_old_version_may_be_installed(project, tmp_path):
-    packages, wheels = environment(project, tmp_path / "environment"), tmp_path / "wheels"
+    packages, wheels = project.use_environment(tmp_path / "environment"), tmp_path / "wheels"
     wheel(wheels, "work", "1.0", sleeper(FAST))
     for name in ("work", "idle"):
         shutil.unpack_archive(wheel(wheels, name, "2.0", sleeper(SLOW)), packages, "zip")

@@ -1,4 +1,4 @@
-"""The real measuring loop and sides, over workers that run a small project in this process on an invented clock.
+"""The real loop and sides, with workers that run a small project here on an invented clock.
 
 A project's code spends time by calling ``spend(nanoseconds)``. Its tests take ``profiler`` and
 fixtures, and may be marked with ``parametrize`` or ``skip``.
@@ -36,7 +36,7 @@ from pytest_armprof.plugin.selection import FIXTURES, body_of
 from pytest_armprof.plugin.test_code import TestCodeDigester as Digester
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.profiling.calls import Call
-from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.profiling.repeating import WHOLE, Batch
 from pytest_armprof.sides.ignored_files import IgnoredFiles
 from pytest_armprof.sides.installation import Interpreter
 from pytest_armprof.sides.project import Project

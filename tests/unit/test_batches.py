@@ -6,12 +6,12 @@ import random
 import pytest
 
 from pytest_armprof.gate.values.calibration import Calibration
-from pytest_armprof.measure.passes import with_pass
 from pytest_armprof.gate.values.samples import Sample, pair_of
 from pytest_armprof.measure.batches import Batches
+from pytest_armprof.measure.passes import with_pass
 from pytest_armprof.model import Counter, Profile, Stats
-from pytest_armprof.profiling import clock, subjects
-from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.profiling import clock, repeating
+from pytest_armprof.profiling.repeating import WHOLE, Batch
 from pytest_armprof.worker import process_state
 from pytest_armprof.worker.crowding import ThreadTimes
 
@@ -129,10 +129,10 @@ def test_native_threads_are_held_back_only_when_both_sides_are_crowded():
 
 @pytest.mark.parametrize(("own_cpu", "excused"), [(40, 60), (100, 0), (190, 0)])
 def test_only_queueing_behind_other_processes_is_excused(monkeypatch, own_cpu, excused):
-    monkeypatch.setattr(subjects.clock, "now", iter([0, 100]).__next__)
-    monkeypatch.setattr(subjects.clock, "queued", iter([0, 60]).__next__)
-    monkeypatch.setattr(subjects, "own_cpu", iter([0, own_cpu]).__next__)
-    assert subjects.Stopwatch().read() == (100, excused, own_cpu)
+    monkeypatch.setattr(repeating.clock, "now", iter([0, 100]).__next__)
+    monkeypatch.setattr(repeating.clock, "queued", iter([0, 60]).__next__)
+    monkeypatch.setattr(repeating, "own_cpu", iter([0, own_cpu]).__next__)
+    assert repeating.Stopwatch().read() == (100, excused, own_cpu)
 
 
 @pytest.mark.parametrize(("tick", "shares"), [(500, {WHOLE: 0}), (15_625_000, {})])

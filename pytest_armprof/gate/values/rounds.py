@@ -12,7 +12,7 @@ from pytest_armprof.gate.values.changes import Usage
 from pytest_armprof.gate.values.samples import Sample, pair_of
 from pytest_armprof.gate.values.tests import CollectedTest, Test, TestFiles
 from pytest_armprof.model import Signature
-from pytest_armprof.profiling.subjects import WHOLE
+from pytest_armprof.profiling.repeating import WHOLE
 
 # What a test shares its workers with: any other tests, only those of its file, or none.
 Sharing = Literal["any", "file", "none"]

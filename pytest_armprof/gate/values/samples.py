@@ -13,7 +13,7 @@ from pytest_armprof.estimates import ratio_of, relative_spread
 from pytest_armprof.gate import tails
 from pytest_armprof.gate.checks import Pair
 from pytest_armprof.model import FIRST_TIME, TIME, Counter, Measurement, Profile, Stats, walk
-from pytest_armprof.profiling.subjects import WHOLE, Batch
+from pytest_armprof.profiling.repeating import WHOLE, Batch
 
 Value = TypeVar("Value")
 
