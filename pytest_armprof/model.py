@@ -200,7 +200,7 @@ class Measurement:
     """One benchmark's value per call, with one sample for each process that measured it.
 
     ``cpu_share`` is the part of the value that a slower machine stretches, ``spread`` is how much
-    the batches varied, and ``probes`` are the times of fixed loops at the speed that gave ``value``.
+    the batches varied, and ``probes`` are the times of fixed loops at the speed of ``value``.
     """
 
     id: str

@@ -8,6 +8,7 @@ from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checking import TestChecks
 from pytest_armprof.gate.checks import Decision, Result, settled
 from pytest_armprof.gate.history import TestHistory
+from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.calibration import LONG_RUN
 from pytest_armprof.gate.values.changes import names_of
 from pytest_armprof.model import FIRST_TIME, TIME, Benchmark
@@ -123,6 +124,8 @@ def _how_it_was_measured(measured: MeasuredBenchmark, history: TestHistory) -> I
     for result in history.paired.results:
         if result.one_at_a_time:
             yield f"{result.one_at_a_time}, so the sides ran one at a time."
+    if is_tail(measured.metric) and measured.processes:
+        yield f"It is of {own.new_samples[0].single_calls} single calls in each process."
     if measured.metric == FIRST_TIME:
         yield "On both sides the first call does work that the rest do not, so it is gated too."
 

@@ -29,6 +29,8 @@ class TestUsage:
     in_any_round: Usage
     # The versions of the packages that the new side imported.
     environment: dict[str, str]
+    # Whether each side ran its own test files, so that those count among what differs.
+    ran_own_tests: bool = False
 
     @classmethod
     def of(cls, test: Test, results: Sequence[RoundResult]) -> TestUsage:
@@ -44,7 +46,10 @@ class TestUsage:
             certain |= in_working_tree & in_every_round
         in_any_round = Usage().union(*(result.maybe_used for result in complete))
         environment = complete[-1].new.finished.environment
-        return cls(test, certain | in_every_round, certain, in_any_round, environment)
+        ran_own_tests = any(result.test_files == "own" for result in complete)
+        return cls(
+            test, certain | in_every_round, certain, in_any_round, environment, ran_own_tests
+        )
 
     @cached_property
     def problem(self) -> Problem | None:
@@ -76,14 +81,14 @@ class TestUsage:
     def changed(self) -> list[str]:
         """The changed files and packages that it used."""
         if self._changes:
-            return changed_among(self.used, self._changes)
+            return [*changed_among(self.used, self._changes), *self._own_test_files]
         return sorted(self.test.changed_ignored_files.intersection(self._files))
 
     @cached_property
     def changed_data(self) -> list[str]:
         if self._changes is None:
             return []
-        differing = self._changes.files | self._changes.restored
+        differing = self._changes.files.union(self._changes.restored, self._own_test_files)
         return [file for file in self._files if file in differing and not file.endswith(".py")]
 
     @property
@@ -112,6 +117,13 @@ class TestUsage:
     @cached_property
     def _files(self) -> list[str]:
         return names_of(self.used, "file")
+
+    @cached_property
+    def _own_test_files(self) -> list[str]:
+        """The test files that it used, of which the sides had different versions."""
+        if not (self._changes and self.ran_own_tests):
+            return []
+        return sorted(self._changes.test_files.intersection(self._files))
 
     @cached_property
     def _certain_problem(self) -> Problem | None:

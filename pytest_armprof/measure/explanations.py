@@ -20,7 +20,6 @@ from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.gate.stopping import Request
 from pytest_armprof.gate.usage import pins_among
 from pytest_armprof.gate.values.calibration import SLOW
-from pytest_armprof.gate.values.changes import names_of
 from pytest_armprof.gate.values.rounds import RoundResult
 from pytest_armprof.gate.values.samples import Sample, pair_of
 from pytest_armprof.measure.batches import Batches
@@ -150,9 +149,7 @@ def _what_differs(history: TestHistory, sides: Sides) -> ExplanationInput:
     assert sides.old
     assert sides.changes
     usage, changes = checks_of(history).usage, sides.changes
-    files = changes.files.intersection(usage.changed)
-    if history.paired.test_files == "own":
-        files |= changes.test_files.intersection(names_of(usage.used, "file"))
+    files = (changes.files | changes.test_files).intersection(usage.changed)
     edits = Edits(sides.old.root, sides.new.root, sorted(files))
     old = FrameResolver(sides.old.root, edits, is_old=True)
     new = FrameResolver(sides.new.root, edits, is_old=False)

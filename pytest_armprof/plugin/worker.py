@@ -129,7 +129,7 @@ class WorkerPlugin:
         items = {identity(item): item for item in session.items}
         loaded_files = self._modules.new_files()
         collection = self.collection_recorder.collection(session)
-        errors = {place: redacted(error) for place, error in collection.errors.items()}
+        errors = {place: self._for_the_user(error) for place, error in collection.errors.items()}
         collection = replace(
             collection, errors=errors, loaded_files=loaded_files, preloadable=self._imports.finish()
         )
@@ -176,8 +176,12 @@ class WorkerPlugin:
         # A report from inside the body is a subtest's, and the test goes on after it.
         if not (report.passed or self._in_body) and self._ending is None:
             reason = call.excinfo.exconly(True) if call.excinfo else last_line(report.longreprtext)
-            self._ending = report.outcome, redacted(reason).partition("\n")[0][:500]
+            self._ending = report.outcome, self._for_the_user(reason).partition("\n")[0][:500]
         return report
+
+    def _for_the_user(self, message: str) -> str:
+        """Without secrets, and with paths from the project's root, since this copy will be gone."""
+        return redacted(message).replace(os.path.join(self._job.root, ""), "")
 
     def _run_test(self, item: pytest.Item) -> Finished:
         self._release_previous(item)

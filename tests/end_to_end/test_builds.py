@@ -132,14 +132,15 @@ def test_it_is_noticed_with_no_links_no_proc_and_no_watching(native):
     native.write(
         "conftest.py",
         """
-        import os
+        from pathlib import Path
         from pytest_armprof.sides.watcher import Watcher
         from pytest_armprof.worker import process_state
 
         def refuse(*arguments, **options):
             raise OSError("a privilege is not held")
 
-        os.symlink, Watcher._add, process_state.mapped_libraries = refuse, lambda *_: False, list
+        Path.symlink_to, Watcher._add = refuse, lambda *_: False
+        process_state.mapped_libraries = list
     """,
     )
     native.commit()

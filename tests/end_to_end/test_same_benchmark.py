@@ -96,10 +96,10 @@ def test_a_module_beside_a_test_and_its_data_stay_each_sides_own(project):
     project.write("tests/naps/input.txt", "0.015")
     project.write("conftest.py", "")
     run = project.against("--doctest-modules")
-    run.expect(1, "changed: tests/naps/input.txt", test_work="regressed", test_data="regressed")
+    run.expect(1, "work.py, tests/naps/input.txt", test_work="regressed", test_data="regressed")
 
 
-def test_neither_a_folders_name_nor_an_unused_import_nor_a_dropped_fixture_hides_anything(project):
+def test_neither_a_folders_name_nor_a_new_import_nor_a_dropped_fixture_hides_anything(project):
     def product(seconds, more=""):
         project.write("shop/testing/split.py", f"NAP = {seconds}")
         source = "import time\nfrom shop.testing.split import NAP\ndef work(): time.sleep(NAP)\n"
@@ -112,7 +112,7 @@ def test_neither_a_folders_name_nor_an_unused_import_nor_a_dropped_fixture_hides
     product(0.015, "extra = 1")
     project.write("test_a.py", test.format("", "kept") + "def test_was(): work()")
     project.write("test_b.py", test.format(" extra", "added"))
-    run = project.against().expect(1, test_kept="regressed paired", test_added="regressed paired")
+    run = project.against().expect(1, test_kept="regressed paired", test_added="new")
     assert run.report["notes"] == ["No longer there, so not compared: test_a.py::test_was"]
 
 
