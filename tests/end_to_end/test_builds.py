@@ -139,7 +139,8 @@ def test_it_is_noticed_with_no_links_no_proc_and_no_watching(native):
         def refuse(*arguments, **options):
             raise OSError("a privilege is not held")
 
-        Path.symlink_to, Watcher._add = refuse, lambda *_: False
+        Path.symlink_to = refuse
+        Watcher._add = lambda watcher, *_: setattr(watcher, "sees_all", False)
         process_state.mapped_libraries = list
     """,
     )

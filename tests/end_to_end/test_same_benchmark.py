@@ -96,7 +96,7 @@ def test_a_module_beside_a_test_and_its_data_stay_each_sides_own(project):
     project.write("tests/naps/input.txt", "0.015")
     project.write("conftest.py", "")
     run = project.against("--doctest-modules")
-    run.expect(1, "work.py, tests/naps/input.txt", test_work="regressed", test_data="regressed")
+    run.expect(1, "conftest.py, tests/naps/input.txt", test_work="regressed", test_data="regressed")
 
 
 def test_neither_a_folders_name_nor_a_new_import_nor_a_dropped_fixture_hides_anything(project):
