@@ -43,7 +43,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _outside_ci(monkeypatch):
     for name in list(os.environ):
-        if name == "CI" or name.startswith(("PYTEST_XDIST", "GIT_", "GITHUB_")):
+        if name == "CI" or name.startswith(("PYTEST_XDIST", "GIT_", "GITHUB_", "__TOX_")):
             monkeypatch.delenv(name)
 
 

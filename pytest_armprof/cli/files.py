@@ -63,7 +63,7 @@ def compare(given: Namespace) -> int:
             "{} and {} have nothing in common: one has {}, the other {}; compare two runs of the "
             "same program".format(given.old, given.new, *held)
         )
-    policy = Policy(False, given.fail_inconclusive, tuple(given.accept), fail_uncompared=True)
+    policy = Policy(False, given.fail_inconclusive, tuple(given.accept))
     labelled = (replace(b, against=str(given.old) if b.method else None) for b in result.benchmarks)
     result = replace(result, benchmarks=tuple(map(policy.apply, labelled)))
     for kind, path in outputs.items():

@@ -14,6 +14,7 @@ from pytest_armprof.gate.history import CallHistory, TestHistory
 from pytest_armprof.gate.matching import Group
 from pytest_armprof.gate.policy import glob_matches
 from pytest_armprof.gate.problems import Problem
+from pytest_armprof.gate.usage import TestUsage
 from pytest_armprof.gate.values.samples import Sample, log_ratios
 from pytest_armprof.model import FIRST_TIME, TIME, Baseline, Measurement, parent_in
 from pytest_armprof.profiling.repeating import WHOLE
@@ -102,8 +103,8 @@ class _GatedPaths(NamedTuple):
 class Benchmarks:
     """The benchmarks of one test, and the ids of those that only the old code or baseline has."""
 
-    def __init__(self, history: TestHistory) -> None:
-        self._history, self._test = history, history.test
+    def __init__(self, history: TestHistory, usage: TestUsage) -> None:
+        self._history, self._test, self._usage = history, history.test, usage
         self._stored = self._under_present_ids(self._test.baseline)
         self._replaced = self._under_present_ids(self._test.replaces)
         self._matched_ids: set[str] = set()
@@ -177,9 +178,22 @@ class Benchmarks:
             first = paired.pairs[0][0] if paired and paired.pairs else own.new_samples[0]
             timed = sum(first.series(WHOLE)) * first.iterations * own.call.calls
             thresholds[TIME] = max(thresholds[TIME], round(_COLD_JITTER / max(timed, 1), 2))
-        if paired and paired.is_gated_on_first_call and own.new_samples[0].has(WHOLE, FIRST_TIME):
-            thresholds[FIRST_TIME] = max(thresholds[TIME], _LEAST_FIRST_CALL_THRESHOLD)
+        elif paired and paired.pairs and self._is_first_call_gated(own, paired):
+            jitter = round(_COLD_JITTER / max(paired.pairs[0][0].value(WHOLE, FIRST_TIME), 1), 2)
+            thresholds[FIRST_TIME] = max(thresholds[TIME], _LEAST_FIRST_CALL_THRESHOLD, jitter)
         return thresholds
+
+    def _is_first_call_gated(self, own: CallHistory, paired: CallHistory) -> bool:
+        """Only if it runs something that changed, and that the later calls do not run."""
+        pairing = self._test.pairing
+        if not (pairing and all(sample.has(WHOLE, FIRST_TIME) for sample in paired.pairs[0])):
+            return False
+        if paired.moved_work_to_first_call(self._test.thresholds[TIME]):
+            return False
+        if own.signature.key in pairing.edited_first_calls:
+            return True
+        # Where no trace can show what ran, a slow first call is the only sign.
+        return self._usage.has_untraceable_change and paired.has_slow_first_call_on_both_sides
 
     def _why_not_paired(self, paired: CallHistory | None, scopes: Group) -> Problem | None:
         if paired is None:
@@ -232,12 +246,25 @@ class Benchmarks:
             # The time of the whole test tells which.
             is_one_sided = any(not (group.old and group.new) for group in outermost)
             has_one_test = self._history.paired.test_files != "own"
-            if (is_one_sided and has_one_test) or new.outermost == [WHOLE]:
-                groups = [group for group in groups if WHOLE not in (*group.old, *group.new)]
-                groups.insert(0, Group((WHOLE,), (WHOLE,)))
+            may_hide_work = is_one_sided or self._has_time_between_scopes(paired)
+            gates_whole = (may_hide_work and has_one_test) or new.outermost == [WHOLE]
+        else:
+            may_be_stored = self._test.baseline is None or base in self._stored
+            gates_whole = own.call.are_scopes_the_projects and may_be_stored
+        if gates_whole:
+            groups = [group for group in groups if WHOLE not in (*group.old, *group.new)]
+            groups.insert(0, Group((WHOLE,), (WHOLE,)))
         covered = {path for group in groups for path in group.new}
         unmatched = [path for path in (*ours.outermost, *ours.named) if path not in covered]
         return groups + [Group((), (path,)) for path in unmatched]
+
+    def _has_time_between_scopes(self, call: CallHistory) -> bool:
+        """Whether enough of the test is outside the project's scopes to break the limit."""
+        sample = call.new_samples[0]
+        whole = sample.value(WHOLE, mean=True)
+        outside = whole - sum(sample.value(path, mean=True) for path in sample.outermost)
+        is_enough = outside > whole * self._test.thresholds[TIME] / 2
+        return call.call.are_scopes_the_projects and is_enough
 
     def _gated_paths(self, call: CallHistory, sample: Sample) -> _GatedPaths:
         return self._with_named(call, sample.outermost, sample.paths())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from pytest_armprof.gate import exponents, problems, tails
+from pytest_armprof.gate import exponents, problems, tails, threads
 from pytest_armprof.gate.benchmarks import Benchmarks, MeasuredBenchmark
 from pytest_armprof.gate.budget import Budget
 from pytest_armprof.gate.checks import Check, More, Result, Samples, is_slower, settled
@@ -30,8 +30,8 @@ class TestChecks:
 
     def __init__(self, history: TestHistory) -> None:
         self.history, self._test = history, history.test
-        self.benchmarks = Benchmarks(history)
         self.usage = TestUsage.of(history.test, history.results)
+        self.benchmarks = Benchmarks(history, self.usage)
         self.suspects = self._count_suspects()
         self._results: dict[int, CheckedBenchmarks] = {}
 
@@ -117,6 +117,11 @@ class TestChecks:
             return problem
         if benchmark.own.calibration.one_thread:
             return problems.OTHER_THREAD_COUNT
+        assert test.baseline
+        if changes := threads.changes(test.baseline.environment, self.usage.environment):
+            return problems.other_thread_counts(changes)
+        if benchmark.own.call.is_consumed and not test.baseline.test_code:
+            return problems.UNCONSUMED_BASELINE
         if was_paired and test.pairing:
             if test.pairing.changes.is_wheel_built:
                 return None  # A wheel may be built with other flags than the baseline's code was.

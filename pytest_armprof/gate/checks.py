@@ -93,9 +93,9 @@ def is_regression(log_ratio: Estimate, threshold: float, alpha: float) -> bool:
     return log_ratio.centre > math.log1p(threshold) and low > math.log1p(threshold / 2)
 
 
-def is_acceptable(log_ratio: Estimate, threshold: float) -> bool:
+def is_acceptable(log_ratio: Estimate, threshold: float, alpha: float = USUAL_ALPHA) -> bool:
     """The estimate is under the threshold, and its interval ends under twice the threshold."""
-    high = log_ratio.centre + log_ratio.margin(USUAL_ALPHA)
+    high = log_ratio.centre + log_ratio.margin(alpha)
     return log_ratio.centre <= math.log1p(threshold) and high < math.log1p(2 * threshold)
 
 

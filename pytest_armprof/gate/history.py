@@ -82,15 +82,17 @@ class CallHistory:
         return all(_first_call_stands_out(s.new, s.call) for s in self.samples)
 
     @property
-    def is_gated_on_first_call(self) -> bool:
-        """It must stand out on both sides, or adding a cache or deferring an import would fail."""
-        paired = [(s.old, s.old_call, s) for s in self.samples if s.old and s.old_call]
-        return bool(paired) and all(
-            _first_call_stands_out(old, old_call)
-            and _first_call_stands_out(sample.new, sample.call)
-            and sample.call.imports <= old_call.imports
-            for old, old_call, sample in paired
-        )
+    def has_slow_first_call_on_both_sides(self) -> bool:
+        old = [(s.old, s.old_call) for s in self.samples if s.old and s.old_call]
+        return self.has_slow_first_call and all(_first_call_stands_out(*each) for each in old)
+
+    def moved_work_to_first_call(self, threshold: float) -> bool:
+        """As a change does that adds a cache, or that puts off an import."""
+        paired = [(s.pair, s.old_call, s.call) for s in self.samples if s.pair and s.old_call]
+        later_calls = median_low(pair.typical for pair, _, _ in paired)
+        has_new_imports = any(new.imports > old.imports for _, old, new in paired)
+        is_cached_now = later_calls < -threshold and not self.has_slow_first_call_on_both_sides
+        return has_new_imports or is_cached_now
 
     @property
     def is_crowded(self) -> bool:
@@ -291,6 +293,6 @@ def _inputs_changed(result: RoundResult) -> bool:
 
 def _first_call_stands_out(sample: Sample, call: ReachedCall) -> bool:
     first, rest = sample.value(WHOLE, FIRST_TIME), sample.value(WHOLE)
-    if call.imports and rest > _TRIVIAL_CALL_TIME:
+    if not call.repeats_first_call or (call.imports and rest > _TRIVIAL_CALL_TIME):
         return False
     return first > max(_FIRST_CALL_FACTOR * rest, _FIRST_CALL_LEAST_TIME)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pytest_armprof.gate import matching, notes, problems, reported_values, stored, verdict
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names
 from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
-from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
+from pytest_armprof.gate.checks import Decision, Result, settled
 from pytest_armprof.gate.history import CallHistory, TestHistory
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.tails import is_tail
@@ -104,8 +104,8 @@ def _judge_benchmark(
         budget=measured.budget,
         call=measured.own.signature,
     )
-    caveats = tuple(dict.fromkeys(notes.caveats_on(measured, checks)))
-    invalid = _why_invalid(measured, results, checks)
+    caveats = tuple(dict.fromkeys(notes.caveats_on(measured, results, checks)))
+    invalid = _why_invalid(measured, checks)
     if not measured.processes:
         return verdict.conclude(benchmark, results, caveats, invalid)
     benchmark = _with_values(benchmark, measured, results, checks)
@@ -133,17 +133,17 @@ def _with_values(
     return benchmark
 
 
-def _why_invalid(
-    measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
-) -> Problem | None:
+def _why_invalid(measured: MeasuredBenchmark, checks: TestChecks) -> Problem | None:
     """Set if other work was measured than was asked for, so that even a slowdown means nothing."""
     history, test = checks.history, checks.history.test
     if problem := checks.usage.missing_file:
         return problem
+    if kind := history.own.results[0].new.finished.endless.get(measured.own.signature.key):
+        return problems.endless_result(kind)
     # Where the timed code is in the test, an edit of its size is a change of the code.
     both_time_project = test.times_project and test.pairing and test.pairing.old_times_project
     ran_own_tests = history.paired.test_files == "own" and both_time_project
-    if not (ran_own_tests and measured.paired and measured.pairs and is_slower(results[0])):
+    if not (ran_own_tests and measured.paired and measured.pairs):
         return None
     first, old_test = measured.paired.samples[0], test.on_old_side("own")
     is_resized = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checking import TestChecks
-from pytest_armprof.gate.checks import Decision, Result, settled
+from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
 from pytest_armprof.gate.history import TestHistory
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.calibration import LONG_RUN
@@ -16,13 +16,16 @@ from pytest_armprof.profiling.repeating import WHOLE
 from pytest_armprof.units import listed, percent, quantity
 
 SLACK = "The baseline has gone slack and would hide a slowdown; tighten it with --armprof-update."
+_DRIFTED = "inconclusive", "stored"
 _EACH_ITS_OWN = (
     "The test code changed, and neither version of it runs on both versions of the code. Each side "
     "ran its own, so they may have done different work."
 )
 
 
-def caveats_on(measured: MeasuredBenchmark, checks: TestChecks) -> Iterator[str]:
+def caveats_on(
+    measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
+) -> Iterator[str]:
     """Each is something that may make the verdict wrong."""
     pairing = checks.history.test.pairing
     if measured.pairs and pairing:
@@ -31,6 +34,18 @@ def caveats_on(measured: MeasuredBenchmark, checks: TestChecks) -> Iterator[str]
     yield from _may_be_other_work(measured, checks.history)
     if measured.processes:
         yield from _may_not_time_the_work(measured, checks.history)
+    is_slower_anyway = any(map(is_slower, results))
+    if (
+        pairing
+        and pairing.edited_but_not_timed
+        and measured.metric == TIME
+        and not is_slower_anyway
+    ):
+        yield (
+            "Edited code ran in the test, but not in the timed calls: "
+            f"{listed(pairing.edited_but_not_timed)}. If a cache answers in its place, clear "
+            "that in a setup function."
+        )
 
 
 def _may_be_other_work(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
@@ -65,8 +80,8 @@ def _may_not_time_the_work(measured: MeasuredBenchmark, history: TestHistory) ->
         return
     if kind := finished.lazy.get(own.signature.key):
         yield (
-            f"It returns a {kind} whose work is done outside the timed call, so a slowdown there "
-            "is not seen. Consume it inside the call, as with list(...) or .result()."
+            f"Its result holds a {kind} that could not be consumed. If that does the work, consume "
+            "it inside the call."
         )
     if measured.threshold > 2 * history.test.thresholds[TIME]:
         yield (
@@ -74,19 +89,13 @@ def _may_not_time_the_work(measured: MeasuredBenchmark, history: TestHistory) ->
             f"{percent(measured.threshold)}, so that is its limit. "
             "Give it more rounds or iterations."
         )
-    if measured.paired and measured.paired.is_gated_on_first_call:
-        return
-    if own.has_slow_first_call and not own.calibration.one_thread:
+    # With the old code, what ran tells whether a cache hides an edit. Without it, only times can.
+    if not history.test.pairing and own.has_slow_first_call and not own.calibration.one_thread:
         first = min(sample.call.first_call for sample in own.samples)
         rest = min(process.value for process in measured.samples.processes)
         yield (
             f"The first call took {quantity(first)} and the rest {quantity(rest)}. If it changes "
             "or caches its input, use profiler.run(..., setup=...) or once=True."
-        )
-    elif own.signature.key in finished.cached:
-        yield (
-            "It is answered from a cache that is already warm, so a slowdown in the work that "
-            "fills the cache is not seen. To time that, clear the cache in a setup function."
         )
 
 
@@ -127,7 +136,7 @@ def _how_it_was_measured(measured: MeasuredBenchmark, history: TestHistory) -> I
     if is_tail(measured.metric) and measured.processes:
         yield f"It is of {own.new_samples[0].single_calls} single calls in each process."
     if measured.metric == FIRST_TIME:
-        yield "On both sides the first call does work that the rest do not, so it is gated too."
+        yield "The first call runs changed code that the later calls do not, so it is gated too."
 
 
 def _what_it_was_matched_with(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
@@ -144,7 +153,7 @@ def _what_it_was_matched_with(measured: MeasuredBenchmark, history: TestHistory)
         yield f"It was matched with {old.id}."
     yield from test.pairing.notes
     if measured.path == WHOLE and measured.own.calibration.by_scopes:
-        yield "The change added or removed a scope, so the whole test is gated too."
+        yield "Time outside its scopes could hide a slowdown, so the whole test is gated too."
     if test_files == "old":
         yield "The old code cannot run the new test code, so both sides ran the old."
     elif test.is_edited and test_files == "new":
@@ -169,11 +178,10 @@ def _where_to_look(
             f"Side by side, the old and new code differ by {difference}, "
             "so look for the cause in what they share: packages, settings or data."
         )
-    has_drifted = any(isinstance(result, Decision) and result.caveats for result in results)
-    if benchmark.verdict == "regressed" or has_drifted:
+    if benchmark.verdict == "regressed" or (benchmark.verdict, benchmark.method) == _DRIFTED:
         old = history.test.baseline.environment if history.test.baseline else {}
         old_side = history.paired.results[0].old if history.paired.results else None
-        if benchmark.method == "paired" and old_side and not has_drifted:
+        if benchmark.method == "paired" and old_side:
             old = old_side.finished.environment
         new = checks.usage.environment
         differing = [name for name in sorted(old.keys() & new.keys()) if old[name] != new[name]]

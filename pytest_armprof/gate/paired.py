@@ -10,13 +10,13 @@ from statistics import fmean, median
 from pytest_armprof.estimates import TRIM, Estimate, estimate
 from pytest_armprof.gate.checks import (
     ENOUGH_TO_FAIL,
+    USUAL_ALPHA,
     Decision,
     More,
     Pair,
     Result,
     Samples,
     is_acceptable,
-    is_improvement,
     is_regression,
     settled,
 )
@@ -27,8 +27,12 @@ SCREENING_PAIRS = 3
 # This many pairs can pass a benchmark, if each shows almost no change.
 FEWEST_PAIRS = 2
 # However wide normal noise is, a reading lands within 1/c of the true change from zero with a
-# chance of at most 0.484/c. For both of two readings, at this c, that is under 2%.
-_REACH_OF_TWO = 3.5
+# chance of at most 0.484/c. For both of two readings, at this c, that is under 0.7%.
+_REACH_OF_TWO = 6
+# Each further pair is another chance for a slowdown to pass by luck. So a benchmark with any
+# reading further from zero than this share of the threshold must pass at a stricter level.
+_STEADY = 0.75
+_NOISY_ALPHA = 0.0008
 # The degrees of freedom of a sum's error, where that is estimated from the batches.
 _FREEDOM_OF_BATCHES = 15
 
@@ -41,6 +45,8 @@ RUN_ALPHA = 0.008
 LOOKS = {3: 0.25, 4: 0.2, 5: 0.12, 6: 0.08, 9: 0.08, 12: 0.06, 14: 0.05, 19: 0.04}
 LOOKS |= dict.fromkeys((24, 34, 44, 54), 0.03)
 _FEWEST_TO_TRIM = 9
+# An improvement fails nothing, so it gets only this many pairs in which to be confirmed.
+_MOST_PAIRS_TO_IMPROVE = 9
 
 _UNTOUCHED = "It used nothing that changed, so one pair was enough."
 _INTERMITTENT = "Most calls are as fast as before: the extra time is spent in a few of them."
@@ -67,15 +73,17 @@ class Paired:
             return self._both_unchanged(pairs) or More(TOO_FEW_PAIRS, needed=True)
         # The first decision stands, though pairs go on coming for the test's other benchmarks.
         for count in range(SCREENING_PAIRS, len(pairs) + 1):
-            if decision := self._slower(pairs[:count]) or self._cleared(pairs[:count]):
+            if decision := self._slower(pairs[:count]):
                 return decision
+            if decision := self._cleared(pairs[:count]):
+                return self._improved(pairs, count, decision) or decision
         typical, summed = _estimates(pairs)
         # Not simply the higher of the two, which on a noisy machine would always look slower.
         surely_grew = summed.centre > summed.margin(self._alpha)
         only_the_sum_grew = surely_grew and typical.centre <= self._limit < summed.centre
         doubt = _decision("inconclusive", summed if only_the_sum_grew else typical)
-        # An obvious slowdown gets the pairs that confirm it, even past the time limit.
-        is_plain = doubt.interval is not None and doubt.interval[0] > 1 + 2 * self.threshold
+        # What lies wholly over the limit gets the pairs that confirm it, even past the time limit.
+        is_plain = doubt.interval is not None and doubt.interval[0] > 1 + self.threshold
         return More(doubt, needed=len(pairs) < ENOUGH_TO_FAIL or is_plain)
 
     def is_suspect(self, samples: Samples) -> bool:
@@ -108,10 +116,7 @@ class Paired:
         if len(pairs) != FEWEST_PAIRS:
             return None
         summed = _sum_by_batches(pairs)
-        readings = [pair.typical for pair in pairs]
-        if not summed:
-            readings += [pair.summed for pair in pairs]
-        reach = _REACH_OF_TWO * max(map(abs, readings))
+        reach = _REACH_OF_TWO * max(map(abs, _readings(pairs)))
         if reach >= math.log1p(2 * self.threshold):
             return None
         if summed and not is_acceptable(summed, self.threshold):
@@ -138,7 +143,9 @@ class Paired:
         alpha = self._alpha * LOOKS[len(fresh)]
         for overall, again in zip((typical, summed), confirming, strict=True):
             if overall.centre > self._limit and is_regression(again, self.threshold, alpha):
-                decision = _decision("regressed", overall)
+                # Wild screening pairs can stretch the overall interval down to no change.
+                is_clear = overall.ratio_interval()[0] > 1
+                decision = _decision("regressed", overall if is_clear else again)
                 if typical.centre <= self._limit:
                     return replace(decision, notes=(_INTERMITTENT,), summed=True)
                 return decision
@@ -146,14 +153,31 @@ class Paired:
 
     def _cleared(self, pairs: Sequence[Pair]) -> Decision | None:
         typical, summed = _estimates(pairs)
-        summed = _sum_by_batches(pairs) or summed
-        if not (is_acceptable(typical, self.threshold) and is_acceptable(summed, self.threshold)):
+        by_batches = _sum_by_batches(pairs)
+        is_steady = max(map(abs, _readings(pairs))) < _STEADY * self._limit
+        alpha = USUAL_ALPHA if is_steady else _NOISY_ALPHA
+        if not is_acceptable(typical, self.threshold, alpha):
             return None
-        faster = is_improvement(typical, self.threshold) and summed.centre < 0
-        decision = _decision("improved" if faster else "ok", typical)
+        if not is_acceptable(
+            by_batches or summed, self.threshold, USUAL_ALPHA if by_batches else alpha
+        ):
+            return None
         # A user would measure the sum, so the interval must cover that too.
-        ends = (*typical.ratio_interval(), *summed.ratio_interval())
-        return decision if faster else replace(decision, interval=(min(ends), max(ends)))
+        ends = (*typical.ratio_interval(), *(by_batches or summed).ratio_interval())
+        return replace(_decision("ok", typical), interval=(min(ends), max(ends)))
+
+    def _improved(self, pairs: Sequence[Pair], cleared_at: int, cleared: Decision) -> Result | None:
+        """An improvement must show again in fresh pairs, just as a regression must."""
+        mirrored = [Pair(-pair.typical, 0) for pair in pairs]
+        for count in range(cleared_at, len(pairs) + 1):
+            typical, summed = _estimates(pairs[:count])
+            if typical.centre >= -self._limit or summed.centre >= 0:
+                return None
+            if self._slower(mirrored[:count]):
+                return _decision("improved", typical)
+            if count >= _MOST_PAIRS_TO_IMPROVE:
+                return None
+        return More(cleared, needed=False)
 
 
 @dataclass(frozen=True)
@@ -172,6 +196,12 @@ class Noise(Paired):
 def _estimates(pairs: Sequence[Pair], trim: float = TRIM) -> tuple[Estimate, Estimate]:
     typical, summed = [pair.typical for pair in pairs], [pair.summed for pair in pairs]
     return estimate(typical, trim), estimate(summed, trim)
+
+
+def _readings(pairs: Sequence[Pair]) -> list[float]:
+    """The ratios whose noise only the pairs themselves can show."""
+    unknown = (pair.summed for pair in pairs if pair.sum_error is None)
+    return [*(pair.typical for pair in pairs), *unknown]
 
 
 def _sum_by_batches(pairs: Sequence[Pair]) -> Estimate | None:

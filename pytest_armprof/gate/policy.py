@@ -15,8 +15,8 @@ class Policy:
     accept: tuple[str, ...] = ()
     # Against other code, a benchmark with nothing before it is one that the change added.
     may_add: bool = False
-    # Whether an uncompared benchmark fails even outside strict mode.
-    fail_uncompared: bool = False
+    # Only --armprof-no-strict turns this off.
+    fail_uncompared: bool = True
     # An update is how a slowdown is accepted. It does not raise a budget.
     accept_slower: bool = False
 
@@ -29,7 +29,7 @@ class Policy:
         if is_named and (slower or verdict == "uncompared"):
             return replace(benchmark, accepted=True, failed=False)
         if verdict == "uncompared":
-            return replace(benchmark, failed=self.strict or self.fail_uncompared)
+            return replace(benchmark, failed=self.fail_uncompared)
         if verdict == "new":
             return replace(benchmark, failed=self.strict and not self.may_add)
         return replace(benchmark, failed=slower or verdict == "error")
@@ -37,8 +37,13 @@ class Policy:
     def _inconclusive_fails(self, benchmark: Benchmark) -> bool:
         if benchmark.verdict != "inconclusive":
             return False
-        looks_slower = (benchmark.ratio or 1) > 1 + 2 * (benchmark.threshold or 0)
-        return self.fail_inconclusive or (self.strict and looks_slower)
+        if self.fail_inconclusive:
+            return True
+        if benchmark.interval is None:
+            return False
+        low, threshold = benchmark.interval[0], benchmark.threshold or 0
+        looks_much_slower = low > 1 and (benchmark.ratio or 1) > 1 + 2 * threshold
+        return low > 1 + threshold or (self.strict and looks_much_slower)
 
 
 def matches(benchmark: Benchmark, pattern: str) -> bool:
@@ -55,4 +60,9 @@ def glob_matches(name: str, pattern: str) -> bool:
 
 
 def decided_anything(benchmarks: tuple[Benchmark, ...]) -> bool:
-    return any(benchmark.verdict in ("ok", "regressed", "improved") for benchmark in benchmarks)
+    """The stored check's inconclusive counts, since more time could not have settled it."""
+    return any(
+        benchmark.verdict in ("ok", "regressed", "improved")
+        or (benchmark.verdict, benchmark.method) == ("inconclusive", "stored")
+        for benchmark in benchmarks
+    )

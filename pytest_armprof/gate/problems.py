@@ -10,9 +10,9 @@ from pytest_armprof.units import listed
 
 # How serious a problem is, least serious first:
 #   new      There is no old benchmark.
-#   waived   The user chose to do without this check, or cloned without the history for it.
-#   failed   The check should have run, and did not. Another check may replace it, with a caveat.
-#   missed   The check is known to miss the change. No other check may replace it.
+#   waived   The user chose to do without this check, so a weaker one may pass the benchmark.
+#   failed   The check should have run, and did not. A weaker one can only fail the benchmark.
+#   missed   The check is known to miss the change, and so would any weaker one.
 Severity = Literal["new", "waived", "failed", "missed"]
 
 
@@ -24,6 +24,12 @@ class Problem:
 
     def as_missed(self) -> Problem:
         return replace(self, severity="missed")
+
+    def or_stored_check(self) -> Problem:
+        other = (
+            "to rely on the stored times, which show only large slowdowns, add --armprof-no-pairing"
+        )
+        return replace(self, remedy=f"{self.remedy}; or {other}" if self.remedy else other)
 
 
 class ProblemError(Exception):
@@ -50,12 +56,8 @@ IN_PROCESS = Problem(
     "it is held only to its baseline, which pytest --armprof-update records",
     "waived",
 )
-BASELINE_NAMES_NO_CODE = Problem(
-    "the baseline does not say which code it measured", _UPDATE, "waived"
-)
-CLONE_TOO_SHALLOW = Problem(
-    "this clone is too shallow to hold the baseline's code", FETCH, "waived"
-)
+BASELINE_NAMES_NO_CODE = Problem("the baseline does not say which code it measured", _UPDATE)
+CLONE_TOO_SHALLOW = Problem("this clone is too shallow to hold the baseline's code", FETCH)
 BASELINE_CODE_GONE = Problem(
     "the baseline's snapshot is gone, and no commit holds its code", _UPDATE
 )
@@ -180,7 +182,7 @@ OTHER_PARAMETERS = Problem(
     "missed",
 )
 RESIZED = Problem(
-    "it takes longer, but its size and the interface that it calls changed at once",
+    "its size and the interface that it calls changed at once, so the sides do different work",
     "change one of them at a time, or if this is expected, let it through with --armprof-accept",
 )
 TOO_FEW_PAIRS = Problem(
@@ -203,6 +205,14 @@ def old_code_cannot_run_new_test(error: str) -> Problem:
 
 def old_test_fails(error: str) -> Problem:
     return Problem(f"the old test does not run on the new code: {error}", _PAIR_OR_UPDATE)
+
+
+def endless_result(kind: str) -> Problem:
+    return Problem(
+        f"it returns a {kind} that could not be consumed to its end, so its work was not timed",
+        "measure a function that takes what it needs, such as lambda: list(islice(rows(), 100))",
+        "missed",
+    )
 
 
 def no_reading(metric: str, *, is_simulated: bool) -> Problem:
@@ -232,10 +242,20 @@ WARMER_BASELINE = Problem(
     "its baseline is of repeated calls, which are warmer than the few that the test asks for",
     "run pytest --armprof-update",
 )
+UNCONSUMED_BASELINE = Problem(
+    "its baseline timed only the creation of its lazy result", "run pytest --armprof-update"
+)
 OTHER_THREAD_COUNT = Problem(
     "its native threads were held to one, which the baseline's were not",
     "pin them for both with armprof_threads",
 )
+
+
+def other_thread_counts(changes: Iterable[str]) -> Problem:
+    return Problem(
+        f"the stored times were taken with other thread settings: {listed(changes)}",
+        "use the same armprof_threads for both, or run pytest --armprof-update",
+    )
 
 
 def other_machine(name: str) -> Problem:

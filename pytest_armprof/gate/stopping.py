@@ -9,6 +9,7 @@ from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
 from pytest_armprof.gate.checks import More, is_slower
 from pytest_armprof.gate.history import CallHistory, Series, TestHistory
 from pytest_armprof.gate.paired import FEWEST_PAIRS, SCREENING_PAIRS
+from pytest_armprof.gate.usage import TestUsage
 from pytest_armprof.gate.values.rounds import Sharing
 from pytest_armprof.gate.values.tests import Test
 
@@ -75,7 +76,7 @@ def _wanted_calls(checks: TestChecks, suspects: int) -> set[CallHistory]:
     wanted = {
         call
         for call in history.own.calls
-        if len(call.samples) < min_rounds or _needs_screening(call, checks.usage.is_untouched)
+        if len(call.samples) < min_rounds or _needs_screening(call, checks.usage)
     }
     for benchmark, results in checks.results(suspects):
         if results and is_slower(results[0]):
@@ -87,15 +88,16 @@ def _wanted_calls(checks: TestChecks, suspects: int) -> set[CallHistory]:
     return wanted
 
 
-def _needs_screening(call: CallHistory, is_untouched: bool) -> bool:
+def _needs_screening(call: CallHistory, usage: TestUsage) -> bool:
     """Whether it needs all of the screening rounds, even if the paired check passes it sooner."""
     if len(call.samples) >= SCREENING_PAIRS:
         return False
-    if call.pairs and is_untouched:
+    if call.pairs and usage.is_untouched:
         return False
     is_one_of_sizes = bool(call.call.family)
     has_too_few_pairs = len(call.pairs) < FEWEST_PAIRS or bool(call.problem)
-    return has_too_few_pairs or is_one_of_sizes or call.has_slow_first_call
+    may_gate_first_call = usage.has_untraceable_change and call.has_slow_first_call
+    return has_too_few_pairs or is_one_of_sizes or may_gate_first_call
 
 
 def _lost_old_worker(series: Series) -> bool:

@@ -38,8 +38,11 @@ class Stored:
 
     def judge(self, samples: Samples) -> Result:
         decision = _decide(self.old, samples.processes, self.threshold, self.lenient)
-        if decision.verdict == "regressed" and _has_too_few_processes(samples):
-            return More(decision, needed=True)
+        if decision.verdict == "ok" and (decision.ratio or 1) > 1 + self.threshold:
+            decision = _inconclusive(decision)
+        if decision.verdict != "ok" and _has_too_few_processes(samples):
+            so_far = replace(decision, verdict="ok") if decision.verdict == "improved" else decision
+            return More(so_far, needed=decision.verdict == "regressed")
         return decision
 
 
@@ -51,11 +54,11 @@ class Backstop:
     threshold: float
 
     def judge(self, samples: Samples) -> Result:
-        result = Stored(self.old, self.threshold, lenient=True).judge(samples)
-        if not isinstance(result, Decision) or result.verdict == "regressed":
-            return result
-        # To keep this caveat rare, every process must be over the limit against the baseline's
-        # slowest sample, both with and without scaling by the probes.
+        result = _decide(self.old, samples.processes, self.threshold, lenient=True)
+        if result.verdict == "regressed":
+            return More(result, needed=True) if _has_too_few_processes(samples) else result
+        # To keep an inconclusive result rare, every process must be over the limit against the
+        # baseline's slowest sample, both with and without scaling by the probes.
         worst = replace(self.old, value=max(self.old.value, *self.old.samples))
         decisions = [
             _decide(old, [new], self.threshold, lenient=False)
@@ -66,12 +69,7 @@ class Backstop:
             return result
         if _has_too_few_processes(samples):
             return More(result, needed=True)
-        caveat = (
-            f"Both sides ran {percent((result.ratio or 1) - 1)} slower than the stored time; "
-            "unless the machine drifted, the cause is in what they share: packages, settings or "
-            "data."
-        )
-        return replace(result, caveats=(caveat,))
+        return _inconclusive(result)
 
 
 @dataclass(frozen=True)
@@ -85,6 +83,14 @@ class Replaced:
         decision = _decide(self.old, samples.processes, self.threshold, lenient=False)
         old, new = self.old.value, combine(samples.processes).value
         return replace(decision, ratio=ratio_of(old, new), old=old, new=new, notes=())
+
+
+def _inconclusive(decision: Decision) -> Decision:
+    note = (
+        "It looks slower than the stored time, but this check can tell a slowdown from the "
+        f"machine's drift only from {percent(decision.detectable or 0)} up."
+    )
+    return replace(decision, verdict="inconclusive", notes=(note, *decision.notes))
 
 
 def _has_too_few_processes(samples: Samples) -> bool:

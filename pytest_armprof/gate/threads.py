@@ -26,6 +26,13 @@ def threads_used(
     return pools
 
 
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """The pools whose sizes differ between two environments."""
+    before, after = _pools(old), _pools(new)
+    differing = (name for name in sorted(before) if after.get(name, before[name]) != before[name])
+    return [f"{name} {before[name]} -> {after[name]}" for name in differing]
+
+
 def _pools(values: Mapping[str, object]) -> dict[str, int]:
     return {
         key.removesuffix(THREADS): int(str(value))

@@ -92,6 +92,11 @@ class TestUsage:
         return [file for file in self._files if file in differing and not file.endswith(".py")]
 
     @property
+    def has_untraceable_change(self) -> bool:
+        """Whether it used a change that is not in the project's Python, such as a build or data."""
+        return any(not name.endswith(".py") for name in self.changed)
+
+    @property
     def has_changed_test_data(self) -> bool:
         return not self.test.changed_test_data.isdisjoint(self._files)
 
@@ -178,9 +183,6 @@ def caveats_of(usage: Usage, changes: Changes | None) -> Iterator[str]:
         if _is_build_output(name, usage):
             reason = problems.ignored_file_changed(name).reason
             yield f"{reason}, so both sides have the new one."
-    for pin in pins_among(usage, changes):
-        if pin.caveat:
-            yield pin.caveat
     changed = changes.files.intersection(names_of(usage, "file"))
     if any(file.endswith(".py") for file in changed):
         for file in sorted(changed & changes.shrunk):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import get_args
 
 from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
@@ -34,10 +35,13 @@ def conclude(
     budgets = [decision for decision in decisions if decision.ratio is None]
     stronger = answers[: answers.index(comparison)] if comparison else answers
     problems = [answer for answer in stronger if isinstance(answer, Problem)]
-    tolerated = _tolerated(problems, has_comparison=bool(comparison), has_budget=bool(budgets))
+    tolerated = _tolerated(problems, comparison, has_budget=bool(budgets))
     worst = max(problems, key=lambda p: get_args(Severity).index(p.severity), default=None)
     if worst and worst.severity not in tolerated and not any(map(is_slower, decisions)):
-        return _with_uncompared(benchmark, worst, [p for p in problems if p is not worst])
+        others = [problem for problem in problems if problem is not worst]
+        if comparison and comparison.method == "stored" and worst.severity != "missed":
+            worst = worst.or_stored_check()
+        return _with_uncompared(benchmark, worst, others)
     for problem in problems:
         benchmark = _with_mention(benchmark, problem)
     if comparison:
@@ -49,10 +53,11 @@ def conclude(
 
 
 def deciding(results: Sequence[Result]) -> Decision | None:
-    """The first comparison that found a slowdown, or else the first comparison."""
+    """The first comparison that found a slowdown, or could not rule one out, or else the first."""
     answers = map(settled, results)
     compared = [a for a in answers if isinstance(a, Decision) and a.ratio is not None]
-    return next(filter(is_slower, compared), compared[0] if compared else None)
+    undecided = (decision for decision in compared if decision.verdict == "inconclusive")
+    return next(chain(filter(is_slower, compared), undecided, compared), None)
 
 
 def unjudged(identity: str, test: str | None = None) -> Benchmark:
@@ -68,12 +73,12 @@ def unmeasured(identity: str, test: str, reason: str) -> Benchmark:
 
 
 def _tolerated(
-    problems: Sequence[Problem], *, has_comparison: bool, has_budget: bool
+    problems: Sequence[Problem], comparison: Decision | None, *, has_budget: bool
 ) -> tuple[Severity, ...]:
     """The severities that do not make the benchmark uncompared."""
-    if has_comparison:
-        return "new", "waived", "failed"
-    if has_budget or (problems and problems[-1].severity == "new"):
+    if comparison and comparison.method == "stored":
+        return ("waived",)  # It is too coarse to pass a benchmark, unless the user chose it.
+    if comparison or has_budget or (problems and problems[-1].severity == "new"):
         return "new", "waived"
     return ("new",)
 

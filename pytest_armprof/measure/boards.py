@@ -31,7 +31,7 @@ class Printed:
 
 def run_on_board(session: Session, named: OldCode | None, tool: Tool) -> Printed:
     """A board's baseline names no code, so only code that the user named is run beside it."""
-    pair = session.factory.pair(named.checkout, {}) if named else None
+    pair = session.factory.pair(named.checkout, {}, {}) if named else None
     if isinstance(pair, Sides):
         return _run_both(session, pair, tool)
     alone = session.factory.alone()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from pytest_armprof.gate.values.changes import Usage, names_of
+from pytest_armprof.gate.values.changes import EditedCode, Usage, names_of
 from pytest_armprof.gate.values.rounds import Finished, SideRun
-from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.gate.values.tests import CollectedTest, Pairing
 from pytest_armprof.measure.workers import WorkerPair
+from pytest_armprof.model import WHOLE_TEST
 from pytest_armprof.sides.digests import definitions
 from pytest_armprof.sides.kinds import PROSE_OR_SETTINGS, is_model
 from pytest_armprof.sides.side import Side, Sides
@@ -40,6 +41,20 @@ class Observation:
         )
         return any(file.endswith(".py") or is_model(file) or file in differing for file in files)
 
+    def with_untimed_edits(self, pairing: Pairing, ignored_files: Container[str]) -> Pairing:
+        """Add the edited code that the test runs, but that its repeated calls do not."""
+        trace, first_calls, gated = self.run.finished.trace, set[str](), set[tuple[str, ...]]()
+        for key, functions in trace.edited_in_first_call.items():
+            # The first run of a whole test includes its fixtures, so it cannot be gated.
+            if key != WHOLE_TEST and any(file not in ignored_files for file, _ in functions):
+                first_calls.add(key)
+                gated.update(functions)
+        others = sorted(set(trace.edited_but_not_repeated) - gated)
+        untimed = tuple(f"{name} ({file})" for file, name in others if file not in ignored_files)
+        return replace(
+            pairing, edited_first_calls=frozenset(first_calls), edited_but_not_timed=untimed
+        )
+
     def edited_helpers(self, sides: Sides) -> tuple[str, ...]:
         """The timed functions that are in test files, and that the old side has in another form."""
         assert sides.old
@@ -60,12 +75,13 @@ def observe(
     side: Side,
     recorder: UsageRecorder,
     tests: Sequence[CollectedTest],
+    edited: EditedCode | None,
 ) -> Mapping[str, Observation]:
     """Run each test once on that side, with the test files that it has now."""
     if not tests:
         return {}
     spec = WorkerSpec(side, files=tuple(dict.fromkeys(test.file for test in tests if test.file)))
-    options, found = LaunchOptions(is_traced=True), {}
+    options, found = LaunchOptions(is_traced=True, edited=edited), {}
     with WorkerPair(launcher, {spec: tests}, options, recorder, random.Random()) as workers:
         for test in tests:
             try:

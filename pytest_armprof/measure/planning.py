@@ -41,9 +41,10 @@ class Planner:
         planned: dict[str, Test] = {}
         by_sides: dict[Sides, list[tuple[Test, OldCode]]] = defaultdict(list)
         for test, old in tests.items():
-            sides = (
-                self._session.factory.pair(old.checkout, self._old_digests(test)) if old else None
-            )
+            sides = None
+            if old:
+                digests, versions = self._old_digests(test), self._recorded_versions(test)
+                sides = self._session.factory.pair(old.checkout, digests, versions)
             if old and isinstance(sides, Sides):
                 by_sides[sides].append((test, old))
             else:
@@ -65,6 +66,13 @@ class Planner:
         digests = test.baseline.lent if test.baseline else {}
         return {name: digests[name] for name in test.changed_ignored_files}
 
+    def _recorded_versions(self, test: Test) -> Mapping[str, str]:
+        """The baseline's versions of packages, if the old side may be given those."""
+        is_own_baseline = not (test.is_old_code_named or test.baseline_problem)
+        if test.settings.install and test.baseline and is_own_baseline:
+            return test.baseline.environment
+        return {}
+
     def _paired(self, group: Sequence[tuple[Test, OldCode]], sides: Sides) -> list[Test]:
         old_tests = self.old_tests(sides)
         sides, matched = old_tests.sides, old_tests.matched
@@ -80,16 +88,24 @@ class Planner:
                 caveats=old.caveats,
             )
             tests.append(replace(test, pairing=pairing))
-        if not sides.changes.test_files:
-            return [self._session.assign(test, sides) for test in tests]
         sides.use_test_files("own")
-        new_runs = self._session.observe(sides, sides.new, [test.collected for test in tests])
+        code = sides.edited_code()
+        if not (sides.changes.test_files or code):
+            return [self._session.assign(test, sides) for test in tests]
+        new_runs = self._session.observe(sides, sides.new, [t.collected for t in tests], code)
         edited = [test.on_old_side("own") for test in tests if test.is_edited]
         old_runs = self._session.observe(sides, sides.old, edited)
         chosen = []
         for test in tests:
             old_run = old_runs.get(test.on_old_side("own").id) if test.is_edited else None
-            test = self._with_choices(test, sides, new_runs[test.id], old_run)
+            if sides.changes.test_files:
+                test = self._with_choices(test, sides, new_runs[test.id], old_run)
+            if test.pairing:
+                # Both sides run one version of the test files, unless those are what is timed.
+                same = sides.changes.test_files if test.times_project else ()
+                test = replace(
+                    test, pairing=new_runs[test.id].with_untimed_edits(test.pairing, same)
+                )
             chosen.append(self._session.assign(test, sides))
         return chosen
 

@@ -14,7 +14,7 @@ from pytest_armprof.gate.values.rounds import CallSample, ReachedCall, RoundResu
 from pytest_armprof.gate.values.samples import Sample
 from pytest_armprof.measure.batches import Batches, first_calibration
 from pytest_armprof.measure.workers import RunningTest, WorkerPair
-from pytest_armprof.model import Signature
+from pytest_armprof.model import WHOLE_TEST, Signature
 from pytest_armprof.processes.trees import available_memory
 from pytest_armprof.worker.protocol import StalledError, TestEndedError, Worker, WorkerError
 
@@ -252,7 +252,7 @@ class Sampler:
 def _completed(sample: Sample, call: ReachedCall, has_children: bool) -> Sample:
     """The sample, with what is known of its call."""
     sample = replace(sample, by_scopes=bool(call.scopes))
-    if call.repeats_first_call:
+    if not call.rounds and call.signature.key != WHOLE_TEST:
         sample = sample.with_first_call(call.first_call)
     return sample.with_children_as_cpu_time() if has_children else sample
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pytest_armprof.baselines.store import Store
+from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.settings import Settings
 from pytest_armprof.gate.values.tests import CollectedTest, Test
 from pytest_armprof.measure import observation
@@ -95,9 +96,13 @@ class Session:
         return test
 
     def observe(
-        self, sides: Sides, side: Side, tests: Sequence[CollectedTest]
+        self,
+        sides: Sides,
+        side: Side,
+        tests: Sequence[CollectedTest],
+        edited: EditedCode | None = None,
     ) -> Mapping[str, Observation]:
-        return observation.observe(self.launcher, side, self.recorder_of(sides), tests)
+        return observation.observe(self.launcher, side, self.recorder_of(sides), tests, edited)
 
     def recorder_of(self, sides: Sides) -> UsageRecorder:
         if sides not in self._recorders:

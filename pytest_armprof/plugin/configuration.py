@@ -49,7 +49,6 @@ def read_settings(config: pytest.Config) -> Settings:
         mode = "update"
     elif option.armprof_noise:
         mode = "noise"
-    in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false", "no")
     instruments, gate_on = chosen_instruments(config)
     return Settings(
         baselines=_baseline_folder(config),
@@ -59,11 +58,11 @@ def read_settings(config: pytest.Config) -> Settings:
         max_time=_setting(config, "max-time", _seconds, Settings.max_time),
         timeout=_setting(config, "timeout", _seconds, Settings.timeout),
         policy=Policy(
-            strict=_switch(config, "strict", in_ci),
+            strict=_switch(config, "strict", _is_in_ci()),
             fail_inconclusive=_switch(config, "fail-inconclusive", False),
             accept=tuple(_listed(config, "accept")),
             may_add=bool(updating or option.armprof_noise or option.armprof_against),
-            fail_uncompared=updating,
+            fail_uncompared=updating or _switch(config, "strict", True),
             accept_slower=updating,
         ),
         pairing=_switch(config, "pairing", True),
@@ -83,6 +82,12 @@ def read_settings(config: pytest.Config) -> Settings:
         detail_mode=detail_mode(config),
         timeline=bool(option.armprof_trace),
     )
+
+
+def _is_in_ci() -> bool:
+    # tox does not pass CI on, but keeps its value under another name.
+    values = (os.environ.get(name, "") for name in ("CI", "__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI"))
+    return any(value.lower() not in ("", "0", "false", "no") for value in values)
 
 
 def test_folders(config: pytest.Config) -> tuple[str, ...]:

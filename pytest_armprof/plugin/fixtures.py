@@ -20,11 +20,17 @@ from pytest_armprof.plugin.selection import marker_settings
 from pytest_armprof.plugin.signatures import signature
 from pytest_armprof.profiling.calls import Call, RunCoroutine
 from pytest_armprof.profiling.counted import CountedCall
-from pytest_armprof.profiling.idleness import answers_from_cache, lazy_part
+from pytest_armprof.profiling.lazy_results import (
+    consuming,
+    lazy_parts,
+    may_be_lazy,
+    unfinished_part,
+)
 from pytest_armprof.profiling.profiler import Profiler
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.repeating import RepeatedCall, Timings
 from pytest_armprof.profiling.results import Results
+from pytest_armprof.profiling.scopes import recording_under
 from pytest_armprof.scheduling.interceptor import SchedulerInterceptor
 
 if TYPE_CHECKING:
@@ -32,9 +38,6 @@ if TYPE_CHECKING:
     from pytest_armprof.gate.values.rounds import ReachedCall
     from pytest_armprof.processes.commands import Tool
     from pytest_armprof.worker.timer import Repeatable
-
-# A call that takes longer than this has done more than look its answer up.
-_LONGEST_LOOK_UP = 3000
 
 
 class Worker(Protocol):
@@ -97,8 +100,14 @@ class FixtureProfiler(Profiler):
         self._calls: dict[str, Signature] = {}
         self._ingested: list[BoardLog] = []
         self._modules = 0
+        # Whether the calls are timed in this process.
+        self._is_timing = in_worker or bool(self._root and marked.get("in_process"))
+        self._recorder.notes_callers = self._is_timing
+        # By key, the calls whose result is consumed. Then those whose result is, or only holds, a
+        # lazy object that did not end, with its kind.
+        self._consumed: set[str] = set()
+        self._endless: dict[str, str] = {}
         self._lazy: dict[str, str] = {}
-        self._cached: list[str] = []
         self._labels: Callable[[], tuple[str | None, Mapping[str, Any]]] = lambda: (None, {})
         self._real_time: float | None = None
         #: Anything that should go into the report beside this test's benchmarks.
@@ -157,9 +166,34 @@ class FixtureProfiler(Profiler):
     def _gate_each(self, calls: Mapping[str, Call]) -> Iterator[Any]:
         return (self._run(call, name) for name, call in calls.items() if self._root)
 
-    def _check_result(self, key: str, call: Call, result: object) -> None:
-        if self._worker and (kind := lazy_part(result, call)):
-            self._lazy[key] = kind
+    def _to_repeat(self, key: str, call: Call, result: object) -> Call:
+        if not (self._is_timing and any(lazy_parts(result, call))):
+            return call
+        # The test gets the first result unconsumed, so a second one shows whether they end.
+        arguments = call.prepare()
+        with recording_under(Node("", "call", self._recorder)):
+            second = call.function(*arguments[0], **arguments[1])
+            unfinished = unfinished_part(second, call)
+        call.finish(arguments)
+        if unfinished:
+            part, kind = unfinished
+            (self._endless if part is second else self._lazy)[key] = kind
+            return call
+        self._consumed.add(key)
+        return consuming(call, result)
+
+    def _finish_round(self, key: str, call: Call, result: object) -> None:
+        if self._worker and key not in self._endless:
+            unfinished = unfinished_part(result, call)
+        else:
+            # Here the test must get its result unconsumed, and no other call may be made.
+            unfinished = next(lazy_parts(result, call), None) if self._is_timing else None
+        if unfinished:
+            self._endless[key] = unfinished[1]
+
+    def _check_last_result(self, key: str, call: Call, result: object) -> None:
+        if self._is_timing and not may_be_lazy(result):
+            self._lazy.update((key, kind) for _, kind in lazy_parts(result, call))
 
     def _run_rounds(self, key: str, node: Node, repeated: CountedCall) -> None:
         if not self._root:
@@ -192,6 +226,7 @@ class FixtureProfiler(Profiler):
             unavailable=self._unavailable,
             repeats_first_call=repeatable.repeats_first_call,
             imports=imports,
+            is_consumed=key in self._consumed,
             is_command=call.is_command,
             family=call.family,
             size=call.size,
@@ -202,9 +237,6 @@ class FixtureProfiler(Profiler):
             timings = self._ordinary_run.timings_of(self._item, reached.signature) or timings
         if timings.times:
             self._timings[node.name] = timings
-            is_quick = min(timings.times) < _LONGEST_LOOK_UP and call.is_bare and not run_coroutine
-            if self._worker and is_quick and answers_from_cache(call, self._root):
-                self._cached.append(key)
 
     def _let_it_be_timed(self, call: ReachedCall, repeatable: Repeatable) -> None:
         if self._worker:

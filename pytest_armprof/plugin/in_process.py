@@ -23,7 +23,7 @@ from pytest_armprof.gate.values.tests import CollectedTest
 from pytest_armprof.measure.batches import Batches, first_calibration
 from pytest_armprof.measure.jobs import Job
 from pytest_armprof.plugin.extensions import instrument_named
-from pytest_armprof.plugin.fixtures import INTERCEPTOR, FixtureProfiler
+from pytest_armprof.plugin.fixtures import INTERCEPTOR, PROFILER, FixtureProfiler
 from pytest_armprof.plugin.repeated_test import Around, RepeatedTest, times_its_body
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.recorder import Node
@@ -55,7 +55,10 @@ class InProcessTest:
             [sample] = batches.sample(first)
             calibration, first = batches.calibration, first or sample
             time.sleep(_PAUSE_SECONDS)
-            finished = Finished(environment=modules.environment())
+            profiler = self._item.stash[PROFILER]
+            finished = Finished(
+                environment=modules.environment(), endless=profiler._endless, lazy=profiler._lazy
+            )
             result = RoundResult(
                 test,
                 new=SideRun(self._collected, calls=calls, finished=finished),

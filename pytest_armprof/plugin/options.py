@@ -44,7 +44,7 @@ _LISTS = {
     "tests": ("GLOB", "the folders of test files (default: tests, test, benchmarks, benchmark)"),
 }
 _SWITCHES = {
-    "strict": "fail what is uncompared or has no baseline (default: on if CI is set)",
+    "strict": "fail what has no baseline (default: on in CI); if off, uncompared passes too",
     "pairing": "run the baseline's code beside the current code (default: on)",
     "fork": "on Linux, fork the workers from a process that has started up (default: on)",
     "install": "may install what the old side needs, with your installer's settings",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ import pytest
 
 from pytest_armprof.gate.values.rounds import ReachedCall
 from pytest_armprof.model import WHOLE_TEST, Profile, Signature, Span
+from pytest_armprof.plugin.configuration import test_folders
 from pytest_armprof.plugin.fixtures import FixtureProfiler
 from pytest_armprof.plugin.selection import BORROWED
 from pytest_armprof.profiling import clock
@@ -21,6 +23,8 @@ from pytest_armprof.profiling.instruments import Instrument
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.repeating import WHOLE, Batch, Stopwatch, watching
 from pytest_armprof.profiling.scopes import opened
+from pytest_armprof.sides.paths import PLUGIN_FOLDER, in_project
+from pytest_armprof.sides.test_files import TestFileRule
 
 # Takes the test's recorder, and returns a context manager to run the test's body in.
 Around = Callable[[Recorder], AbstractContextManager[Any]]
@@ -40,8 +44,19 @@ class RepeatedTest:
 
     def as_call(self, name: str, first_run: float, profiler: FixtureProfiler) -> ReachedCall:
         call, scopes = Signature(WHOLE_TEST, "test"), tuple(profiler._recorder.root.children)
+        callers = profiler._recorder.callers.values()
+        is_project = functools.cache(
+            functools.partial(_is_project, self._item, profiler._root or "")
+        )
         return ReachedCall(
-            call, name, first_run, has_parts=True, unavailable=profiler._unavailable, scopes=scopes
+            call,
+            name,
+            first_run,
+            has_parts=True,
+            unavailable=profiler._unavailable,
+            scopes=scopes,
+            are_scopes_the_projects=bool(callers)
+            and all(any(map(is_project, files)) for files in callers),
         )
 
     def batch(self, iterations: int) -> Batch:
@@ -87,7 +102,7 @@ class RepeatedTest:
     ) -> Iterator[None]:
         @contextmanager
         def recording() -> Iterator[None]:
-            recorder.timing = timing
+            recorder.timing, recorder.notes_callers = timing, False
             scope = opened(recorder.root.child("test", "call")) if self._whole else nullcontext()
             try:
                 with scope, around():
@@ -129,6 +144,17 @@ class RepeatedTest:
         return functools.wraps(function)(
             awaited if inspect.iscoroutinefunction(function) else called
         )
+
+
+def _is_project(item: pytest.Item, root: str, file: str) -> bool:
+    """Whether the file is the project's own code, and no test file."""
+    path = os.path.realpath(file)
+    if not os.path.isfile(file) or not in_project(path, root, [PLUGIN_FOLDER, sys.prefix]):
+        return False
+    name = os.path.relpath(path, root).replace(os.sep, "/")
+    return path != os.path.realpath(item.path) and name not in TestFileRule(
+        (), test_folders(item.config)
+    )
 
 
 def _can_wrap_function(item: pytest.Function) -> bool:

@@ -88,7 +88,9 @@ class WorkerPlugin:
         self._releasing = self._in_body = False
         self.was_stopped = False
         self._seeder = Seeder(job.seed, job.root)
-        self._tracer = Tracer(job.root, self._is_in_timed_code) if job.is_traced else None
+        self._tracer: Tracer | None = None
+        if job.is_traced:
+            self._tracer = Tracer(job.root, self._is_in_timed_code, job.edited)
         self._times_body = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -203,7 +205,7 @@ class WorkerPlugin:
             left_busy_threads=has_more_threads and process_state.has_busy_threads(),
             started_children=_time_of_children() > children_time,
             lazy=profiler._lazy if profiler else {},
-            cached=tuple(profiler._cached) if profiler else (),
+            endless=profiler._endless if profiler else {},
             trace=self._tracer.take() if self._tracer else Trace(),
         )
 
@@ -260,6 +262,8 @@ class WorkerPlugin:
             self._releasing = False
 
     def _serve(self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable) -> None:
+        if self._tracer and not call.rounds:
+            self._tracer.after_first_call(call.signature.key, partial(repeatable.batch, 1))
         timer = LocalTimer(repeatable, partial(instrument_named, item.config))
         requests: dict[str, Any] = {
             "settle": timer.settle,

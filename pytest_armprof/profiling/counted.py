@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from pytest_armprof.model import Profile
-from pytest_armprof.profiling.calls import Call, Rounds, RunCoroutine, awaited
+from pytest_armprof.profiling.calls import Call, RunCoroutine, awaited
 from pytest_armprof.profiling.clock import now
 from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.lazy_results import may_be_lazy
 from pytest_armprof.profiling.recorder import Node
 from pytest_armprof.profiling.repeating import WHOLE, Batch, Stopwatch, Timings, watching
 from pytest_armprof.profiling.scopes import opened, recording_under
@@ -19,7 +20,15 @@ from pytest_armprof.profiling.scopes import opened, recording_under
 class CountedCall:
     """Each requested iteration uses up one round, and ``finish`` runs the remaining rounds."""
 
-    def __init__(self, node: Node, call: Call, rounds: Rounds, run_coroutine: RunCoroutine) -> None:
+    def __init__(
+        self,
+        node: Node,
+        call: Call,
+        run_coroutine: RunCoroutine,
+        finish_lazy: Callable[[object], None],
+    ) -> None:
+        assert call.rounds
+        rounds, self._finish_lazy = call.rounds, finish_lazy
         self._node, self._call, self._rounds = node, call, rounds
         self._recorder, self._run_coroutine = node.recorder, run_coroutine
         self._times: list[float] = []
@@ -86,6 +95,10 @@ class CountedCall:
                     result = self._run_coroutine(awaited(result))
                     for _ in more:
                         self._run_coroutine(awaited(function(*args, **kwargs)))
+                elif may_be_lazy(result):
+                    self._finish_lazy(result)
+                    for _ in more:
+                        self._finish_lazy(function(*args, **kwargs))
                 else:
                     for _ in more:
                         function(*args, **kwargs)

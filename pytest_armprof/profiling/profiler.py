@@ -26,8 +26,8 @@ from pytest_armprof.profiling.calls import (
     in_event_loop,
 )
 from pytest_armprof.profiling.counted import CountedCall
-from pytest_armprof.profiling.idleness import lazy_kind
 from pytest_armprof.profiling.instruments import Instrument
+from pytest_armprof.profiling.lazy_results import lazy_kind
 from pytest_armprof.profiling.loops import from_thread, own_loop
 from pytest_armprof.profiling.recorder import Node, Recorder
 from pytest_armprof.profiling.repeating import RepeatedCall, Timings, watching
@@ -304,8 +304,7 @@ class Profiler:
                 if in_event_loop():
                     return self._run_in_loop(key, node, call, result, first_call.pop_all())
                 return self._run_on_own_loop(key, node, call, result, first_call)
-        self._check_result(key, call, result)
-        self._repeat(key, node, call, None)
+        self._repeat(key, node, self._to_repeat(key, call, result), None)
         return result
 
     def _measure_together(
@@ -349,13 +348,12 @@ class Profiler:
 
     def _run_counted(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine) -> Any:
         __tracebackhide__ = True
-        assert call.rounds
-        repeated = CountedCall(node, call, call.rounds, run_coroutine)
+        repeated = CountedCall(node, call, run_coroutine, partial(self._finish_round, key, call))
         self._run_rounds(key, node, repeated)
         repeated.finish()
         self._timings[node.name] = repeated.timings
         _refuse_lazy(repeated.result, node.name, call)
-        self._check_result(key, call, repeated.result)
+        self._check_last_result(key, call, repeated.result)
         return repeated.result
 
     def _run_on_own_loop(
@@ -388,8 +386,15 @@ class Profiler:
         """The key that distinguishes this call from the others that the profiler measures."""
         return name
 
-    def _check_result(self, key: str, call: Call, result: object) -> None:
-        """Overridden to check whether the result is lazy, so that its work was not timed."""
+    def _to_repeat(self, key: str, call: Call, result: object) -> Call:
+        """Overridden to return a call that consumes its result, if the first one's was lazy."""
+        return call
+
+    def _finish_round(self, key: str, call: Call, result: object) -> None:
+        """Overridden to consume a counted call's lazy result, inside the timed region."""
+
+    def _check_last_result(self, key: str, call: Call, result: object) -> None:
+        """Overridden to notice that a counted call's result holds lazy objects."""
 
     def _run_rounds(self, key: str, node: Node, repeated: CountedCall) -> None:
         """Overridden to alternate the rounds with those of another process."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import struct
+import sys
 import threading
+import traceback
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -116,6 +118,9 @@ class Node:
                     return self._overflow(kind)
                 self.recorder.nodes += 1
                 self.children[name] = Node(name, kind, self.recorder, self.depth + 1)
+                if self.recorder.notes_callers and self is self.recorder.root and kind == "scope":
+                    frames = traceback.walk_stack(sys._getframe())
+                    self.recorder.callers[name] = {frame.f_code.co_filename for frame, _ in frames}
             return self.children[name]
 
     def _overflow(self, kind: Kind) -> Node:
@@ -241,6 +246,9 @@ class Recorder:
         self.timing = False
         # Set while a measured call is repeated. The test's own results leave the repeats out.
         self.repeating = False
+        # If asked for: by top-level scope, the files on the stack when it was first opened.
+        self.notes_callers = False
+        self.callers: dict[str, set[str]] = {}
 
     def watch(self, instruments: Sequence[Instrument] = (), *, timeline: bool = False) -> None:
         self.instruments = instruments

@@ -113,9 +113,9 @@ class RepeatedCall:
 
     def singles(self, calls: int) -> list[Batch]:
         kept = self._iterations, self.times[:]
-        turns = [self.batch(1) for _ in range(calls)]
+        batches = [self.batch(1) for _ in range(calls)]
         self._iterations, self.times = kept
-        return turns
+        return batches
 
     def inspect(
         self, iterations: int, instruments: Sequence[Instrument], *, timeline: bool = False

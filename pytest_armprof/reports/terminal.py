@@ -107,7 +107,9 @@ def _readings(benchmark: Benchmark) -> list[str]:
 
 
 def _advice(benchmark: Benchmark) -> list[str]:
-    if benchmark.verdict == "inconclusive" and benchmark.method != "direct":
+    if benchmark.verdict == "inconclusive" and benchmark.interval:
+        if benchmark.interval[0] > 1 + (benchmark.threshold or 0):
+            return ["INCONCLUSIVE: it is over the limit, but fresh samples did not confirm that."]
         return [
             "INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."
         ]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from pytest_armprof.gate import problems
 from pytest_armprof.gate.problems import Problem, ProblemError
@@ -19,7 +21,7 @@ from pytest_armprof.sides.changes import changed_files, shrunk_files
 from pytest_armprof.sides.checkout import Checkout
 from pytest_armprof.sides.installation import Installation
 from pytest_armprof.sides.kinds import BUILD_SCRIPT, NATIVE_SOURCE, PROSE_OR_SETTINGS
-from pytest_armprof.sides.packages.installed import is_part_of_pytest
+from pytest_armprof.sides.packages.installed import Upgrade, is_part_of_pytest
 from pytest_armprof.sides.packages.installer import Installer, ProvidedPin
 from pytest_armprof.sides.packages.pins import Pins, changed_pins, holds_pins
 from pytest_armprof.sides.side import Side, Sides
@@ -51,7 +53,7 @@ class SideFactory:
         self._project, self._new = choice.project, choice.new
         self._installation, self._old_installation = choice.installation, old_installation
         self._new_sides: dict[tuple[Builds, tuple[Path, ...]], Side] = {}
-        self._pairs: dict[tuple[Checkout, frozenset[tuple[str, str]]], Sides | Problem] = {}
+        self._pairs: dict[Hashable, Sides | Problem] = {}
         self._alone: Sides | Problem | None = None
         self._in_use: set[Checkout] = set()
 
@@ -70,14 +72,17 @@ class SideFactory:
         """The new side with a copy of the working tree's build: enough to collect tests."""
         return self._new_side((), (), ())
 
-    def pair(self, old: Checkout, old_digests: Mapping[str, str]) -> Sides | Problem:
-        """``old_digests`` are a baseline's, of the ignored files that have changed since."""
+    def pair(
+        self, old: Checkout, old_digests: Mapping[str, str], old_versions: Mapping[str, str]
+    ) -> Sides | Problem:
+        """The last two are from a baseline: of changed ignored files, and of its packages."""
         own = old.files - old.borrowed
         digests = {name: digest for name, digest in old_digests.items() if name not in own}
-        key = old, frozenset(digests.items())
+        upgrades = tuple(self._installer.installed.upgraded_since(old_versions))
+        key = old, frozenset(digests.items()), upgrades
         if key not in self._pairs:
             try:
-                self._pairs[key] = self._prepare_pair(old, digests)
+                self._pairs[key] = self._prepare_pair(old, digests, upgrades)
             except ProblemError as error:
                 self._pairs[key] = error.problem
         return self._pairs[key]
@@ -99,12 +104,16 @@ class SideFactory:
         side.swapped.swap_in(changes.test_files, self._project.root)
         return side, changes
 
-    def _prepare_pair(self, old: Checkout, digests: Mapping[str, str]) -> Sides:
+    def _prepare_pair(
+        self, old: Checkout, digests: Mapping[str, str], upgrades: Sequence[Upgrade]
+    ) -> Sides:
         changed = changed_files(old, self._new, self._project)
         inputs = self._choice.changed_inputs(old, changed)
         built = self._build_both(old, changed)
         has_own_python = self._old_installation is not self._installation
         pins = [] if has_own_python else self._provide_pins(old, changed)
+        if upgrades and not has_own_python:
+            pins += self._provide_recorded(old, upgrades, {pin.change.name for pin in pins})
         rebuilt = {name for outputs in built.old for name in outputs.made}
         cached = {
             name: self._assembler.ignored.cached_file(digest)
@@ -171,6 +180,23 @@ class SideFactory:
                 raise ProblemError(problems.not_fetched(name, command))
         inputs = self._choice.inputs_of(checkout, builds)
         return tuple(self._builder.build(checkout, b, inputs, installation) for b in builds)
+
+    def _provide_recorded(
+        self, old: Checkout, upgrades: Sequence[Upgrade], pinned: Collection[str]
+    ) -> list[ProvidedPin]:
+        """The baseline's versions of the packages that no changed pin accounts for."""
+        pins = Pins(old.path_of, old.files)
+        own = {
+            canonicalize_name(name.partition("/")[0].removesuffix(".py"))
+            for name in self._installation.modules
+        }
+        return [
+            self._installer.provide(pins.with_source(before), after, pins, pins)
+            for before, after in upgrades
+            if not (
+                before.name in {*pinned, *own} or self._assembler.ignored.is_shared(before.name)
+            )
+        ]
 
     def _provide_pins(self, old: Checkout, changed: Collection[str]) -> list[ProvidedPin]:
         if not any(map(holds_pins, changed)):

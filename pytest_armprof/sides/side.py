@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_armprof.gate.values.changes import Changes
+from pytest_armprof.gate.values.changes import Changes, EditedCode
 from pytest_armprof.gate.values.tests import TestFiles
 from pytest_armprof.sides.checkout import Checkout
 from pytest_armprof.sides.copying import Copier
+from pytest_armprof.sides.edited_code import edited_code
 from pytest_armprof.sides.environment import Environment
 from pytest_armprof.sides.path_map import PathMap
 from pytest_armprof.sides.project import TOOL_FOLDERS
@@ -68,6 +69,14 @@ class Sides:
     changes: Changes | None = None
     # For two commits, which both keep the working tree's test files.
     has_fixed_test_files: bool = False
+
+    def edited_code(self) -> EditedCode | None:
+        """None if no Python that could run was edited. Each side must have its own test files."""
+        assert self.old
+        assert self.changes
+        files = self.changes.files | self.changes.test_files
+        code = edited_code(self.old.root.joinpath, self.new.root.joinpath, files)
+        return code if code.lines or code.names else None
 
     def use_test_files(self, choice: TestFiles) -> None:
         """Swap the test files that differ. No worker of either side may be running."""

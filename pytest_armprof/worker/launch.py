@@ -64,6 +64,7 @@ def launch_of(
         functions=spec.functions,
         is_simulated=bool(options.simulator),
         is_traced=options.is_traced,
+        edited=options.edited,
         samples_in=str(private) if options.samples_children else None,
     )
     inherited = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_armprof.formats.codec import encode
+from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.tests import CollectedTest
 
 # Anything else on the pipe was printed before the worker could move its output away.
@@ -54,6 +55,7 @@ class Job:
     functions: tuple[str, ...] | None = None
     is_simulated: bool = False
     is_traced: bool = False
+    edited: EditedCode | None = None
     # The folder in which its children are to leave samples of their stacks, if they are.
     samples_in: str | None = None
 

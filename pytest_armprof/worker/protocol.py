@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Finished, ReachedCall
 from pytest_armprof.sides.side import Side
 from pytest_armprof.worker.messages import Collection
@@ -65,6 +66,8 @@ class LaunchOptions:
     samples_children: bool = False
     # Whether to record the functions that run, which makes times useless.
     is_traced: bool = False
+    # The lines to record too, if it is traced.
+    edited: EditedCode | None = None
 
 
 class Launcher(Protocol):

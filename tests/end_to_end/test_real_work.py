@@ -8,25 +8,13 @@ from scratch import FAST, SLOW
 
 LIBRARY = """
     import functools, time
-    from concurrent.futures import Future
 
     def nap():
         time.sleep({seconds})
 
-    def drain(queue):
-        while queue:
-            queue.pop()
-            nap()
-
     @functools.cache
     def cached(key):
         nap()
-
-    def lazy():
-        return {{"rows": (nap() for _ in range(3))}}
-
-    def promise():
-        return Future()
 """
 
 
@@ -50,39 +38,6 @@ def test_an_error_that_the_test_catches_is_named_as_the_reason(project):
         """,
     )
     project.gate().expect(1, "the call raised an error, which the test caught")
-
-
-def test_work_that_is_done_only_once_is_gated_and_work_that_is_never_done_is_said(project):
-    run = slowed(
-        project,
-        """
-        import lib
-
-        def test_pedantic(benchmark):
-            benchmark.pedantic(lib.drain, args=([1, 2],), rounds=1)
-
-        def test_once(profiler):
-            profiler.run(lib.drain, args=([1, 2],), once=True)
-
-        def test_first(profiler):
-            profiler(lib.drain, [1, 2])
-
-        def test_warm(benchmark):
-            lib.cached(1)
-            benchmark(lib.cached, 1)
-
-        def test_lazy(benchmark):
-            benchmark(lib.lazy)
-
-        def test_future(benchmark):
-            benchmark(lib.promise)
-        """,
-        "--armprof-threshold=100%",
-    )
-    red = {name for name, verdict in run.verdicts.items() if verdict == "regressed"}
-    assert red == {"test_pedantic", "test_once", "test_first (first_call)"}, run.output
-    for name, word in ("test_warm", "cache"), ("test_lazy", "generator"), ("test_future", "future"):
-        assert word in " ".join(run.benchmarks[name]["caveats"]), run.output
 
 
 def test_a_change_that_adds_a_cache_is_green(project):

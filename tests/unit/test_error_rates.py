@@ -71,7 +71,17 @@ def test_twice_the_threshold_is_seldom_cleared_however_noisy(rising):
         sample = rng.gauss(math.log1p(2 * THRESHOLD), 0.15)
         return Pair(**{"typical": 0, "summed": 0, rising: sample})
 
-    assert sum([*findings([draw], 6)] == ["ok"] for _ in range(1000)) <= 0.08 * 1000
+    assert sum([*findings([draw], 6)] == ["ok"] for _ in range(1000)) <= 0.025 * 1000
+
+
+def test_where_pairs_are_off_by_eight_percent_twice_the_threshold_passes_two_times_in_a_hundred():
+    rng = random.Random(6)
+
+    def draw():
+        sample = rng.gauss(math.log1p(2 * THRESHOLD), 0.08)
+        return Pair(sample, sample)
+
+    assert sum([*findings([draw], 6)] == ["ok"] for _ in range(3000)) <= 0.02 * 3000
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.05, 0.095, 0.2])
@@ -79,13 +89,13 @@ def test_two_pairs_seldom_pass_twice_the_threshold_whatever_the_noise(noise):
     """Noise as large as the slowdown is the worst case."""
     rng, slowdown = random.Random(4), math.log1p(2 * THRESHOLD)
     runs = ([Pair(rng.gauss(slowdown, noise), 0) for _ in range(2)] for _ in range(6000))
-    assert sum(isinstance(judged(pairs, 1), Decision) for pairs in runs) <= 0.025 * 6000
+    assert sum(isinstance(judged(pairs, 1), Decision) for pairs in runs) <= 0.01 * 6000
 
 
 @pytest.mark.parametrize(
     ("pairs", "passes"),
     [
-        ([Pair(0.01, 0.02), Pair(-0.02, 0)], True),
+        ([Pair(0.01, 0.015), Pair(-0.015, 0)], True),
         ([Pair(0, 0)], False),
         ([Pair(0, 0), Pair(0.03, 0.03)], False),
         ([Pair(0, 0), Pair(-0.03, -0.03)], False),
@@ -105,7 +115,7 @@ def test_two_pairs_pass_only_if_each_shows_next_to_no_change(pairs, passes):
 
 
 @pytest.mark.parametrize("error", [0.03, 0.08, 0.15])
-def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_turns_own_error(error):
+def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_batches_own_error(error):
     rng = random.Random(5)
 
     def draw():
@@ -114,7 +124,7 @@ def test_a_rare_cost_of_twice_the_threshold_is_seldom_cleared_by_the_turns_own_e
     assert sum([*findings([draw], 6)] == ["ok"] for _ in range(400)) <= 0.05 * 400
 
 
-def test_pairs_that_disagree_on_the_sum_are_believed_over_their_turns():
+def test_pairs_that_disagree_on_the_sum_are_believed_over_their_batches():
     assert not isinstance(judged([Pair(0, s, 0.001) for s in (-0.1, 0.02, 0.14)], 1), Decision)
 
 
@@ -149,7 +159,7 @@ def test_the_looks_spend_the_budget_and_no_more(suspects):
 
 
 def test_a_suspect_that_is_cleared_later_still_counts():
-    cleared_late = [Pair(value, value) for value in (0.1, -0.1, *[0] * 8)]
+    cleared_late = [Pair(value, value) for value in (0.1, -0.1, *[0] * 10)]
     assert judged(cleared_late, 1).verdict == "ok"
     assert paired.Paired(THRESHOLD).is_suspect(Samples(pairs=cleared_late))
     assert not paired.Paired(THRESHOLD).is_suspect(Samples(pairs=cleared_late[2:]))

@@ -53,7 +53,9 @@ def by_record(old, processes, lenient=False):
     ("typical", "summed", "expected"),
     [
         ([0, 0.01, -0.01], None, "ok"),
-        ([-0.3, -0.31, -0.29], None, "improved"),
+        ([-0.3, -0.31, -0.29], None, "ok"),
+        ([-0.3, -0.31, -0.29] * 2, None, "improved"),
+        ([-0.3, -0.31, -0.29, 0, 0.01, -0.01], None, "ok"),
         ([1, 1.01, 0.99], None, "inconclusive"),
         ([1, 1.01, 0.99] * 2, None, "regressed"),
         ([1, 1, 1, 0, 0.01, -0.01], None, "inconclusive"),
@@ -78,6 +80,7 @@ def test_paired_verdicts(typical, summed, expected):
 
 
 SAME, SLOWER = Decision("ok", "stored", 1.0), Decision("regressed", "stored", 2.0)
+PAIRED, UNSURE = Decision("ok", "paired", 1.0), Decision("inconclusive", "stored", 1.3)
 WITHIN, OVER = Decision("ok", "direct"), Decision("regressed", "direct", new=9)
 NEW, WAIVED, FAILED, MISSED = (
     Problem(severity, "remedy", severity) for severity in ("new", "waived", "failed", "missed")
@@ -98,7 +101,10 @@ NEW, WAIVED, FAILED, MISSED = (
         ([FAILED, NEW], "uncompared", 0),
         ([FAILED, WITHIN], "uncompared", 0),
         ([FAILED, OVER], "regressed", 1),
-        ([FAILED, SAME], "ok", 1),
+        ([FAILED, SAME], "uncompared", 0),
+        ([FAILED, SLOWER], "regressed", 1),
+        ([NEW, SAME], "uncompared", 0),
+        ([PAIRED, UNSURE], "inconclusive", 0),
         ([MISSED, SAME], "uncompared", 0),
         ([MISSED, SLOWER], "regressed", 1),
         ([SAME, FAILED], "ok", 0),
@@ -114,6 +120,32 @@ def test_a_pass_needs_a_decision_from_every_check_that_nothing_stands_in_for(
     found = ruled(*results)
     assert (found.verdict, len(found.caveats)) == (expected, caveats)
     assert bool(found.reason and found.remedy) is (expected == "uncompared")
+
+
+def test_where_only_the_stored_check_ran_the_remedy_says_how_to_choose_it():
+    assert "--armprof-no-pairing" in ruled(FAILED, SAME).remedy
+    assert "--armprof-no-pairing" not in ruled(MISSED, SAME).remedy
+
+
+def test_a_regression_is_never_shown_with_an_interval_that_includes_no_change():
+    pairs = tuple(Pair(change, change) for change in (-3, -2, 4, 1, 1.01, 0.99))
+    found = ruled(paired.Paired(0.05).judge(Samples(pairs=pairs)))
+    assert (found.verdict, found.interval[0] > 1) == ("regressed", True)
+
+
+def test_what_lies_wholly_over_the_limit_gets_more_pairs_whatever_the_time():
+    pairs = tuple(Pair(change, change) for change in (0.08, 0.08, 0.08, 0.06, 0.08, 0.1))
+    assert paired.Paired(0.05).judge(Samples(pairs=pairs)).needed
+
+
+@pytest.mark.parametrize(
+    ("interval", "strict", "fails"),
+    [((0.42, 9), True, False), ((1.01, 9), True, True), ((1.01, 9), False, False)]
+    + [((1.06, 9), False, True), (None, True, False)],
+)
+def test_inconclusive_fails_only_if_its_interval_excludes_no_change(interval, strict, fails):
+    benchmark = Benchmark("b", "inconclusive", "paired", 1.95, interval, threshold=0.05)
+    assert Policy(strict).apply(benchmark).failed is fails
 
 
 def test_measuring_other_work_voids_any_verdict_and_a_doubt_is_a_caveat():
@@ -147,12 +179,12 @@ def test_a_stored_suspect_is_measured_in_six_processes_whatever_the_time():
         ((100, 105), [(130, 0.7)] * 6, False),
     ],
 )
-def test_both_sides_being_slow_is_mentioned_only_when_nothing_explains_it(
+def test_both_sides_being_slow_is_inconclusive_only_when_nothing_explains_it(
     stored_samples, now, warns
 ):
     backstop = stored.Backstop(replace(timed(100), samples=stored_samples), 0.05)
     found = ruled(backstop.judge(Samples(tuple(timed(*process) for process in now))))
-    assert (found.verdict, bool(found.caveats)) == ("ok", warns)
+    assert found.verdict == ("inconclusive" if warns else "ok")
 
 
 def timed(value, probe=1.0, cpu_share=1.0):
@@ -164,7 +196,8 @@ def timed(value, probe=1.0, cpu_share=1.0):
 @pytest.mark.parametrize(
     ("old", "new", "verdict"),
     [
-        (timed(100), [timed(125)], "ok"),
+        (timed(100), [timed(104)], "ok"),
+        (timed(100), [timed(125)], "inconclusive"),
         (timed(100), [timed(200)], "regressed"),
         (timed(100), [timed(200, probe=2)], "ok"),
         (timed(100), [timed(400, probe=2)], "regressed"),
@@ -174,7 +207,8 @@ def timed(value, probe=1.0, cpu_share=1.0):
         (timed(100, cpu_share=0), [timed(200)] * 5 + [timed(100)], "ok"),
         (timed(100), [timed(100, probe=0.3)], "ok"),
         (timed(100), [timed(100, probe=3)], "ok"),
-        (timed(100), [timed(40)], "improved"),
+        (timed(100), [timed(40)], "ok"),
+        (timed(100), [timed(40)] * 6, "improved"),
         (timed(100), [timed(50, probe=0.5)], "ok"),
         (timed(100, cpu_share=0), [timed(130, probe=2)], "regressed"),
     ],

@@ -19,7 +19,16 @@ class ChangedPin:
     new: str
     # Set if the sides do not each have their own version.
     problem: Problem | None = None
-    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class EditedCode:
+    """The Python that a change edits, as the new side has it."""
+
+    # By file, the lines of the edited statements inside functions.
+    lines: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    # The names that a module or class now sets to another value.
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

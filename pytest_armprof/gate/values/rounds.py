@@ -32,6 +32,10 @@ class ReachedCall:
     repeats_first_call: bool = False
     # The top-level scopes and kernels of a test that is gated by those, and not as a whole.
     scopes: tuple[str, ...] = ()
+    # Whether the project's code opened all of those, so that the test does not say what to time.
+    are_scopes_the_projects: bool = False
+    # Whether its result is lazy, and is consumed in the timed calls.
+    is_consumed: bool = False
     # How many modules the first call imported.
     imports: int = 0
     # For a call that may not be repeated freely: its rounds, and the calls in each round.
@@ -51,6 +55,10 @@ class Trace:
     timed: tuple[tuple[str, ...], ...] = ()
     # Every function that ran, and every global name that those use.
     names: tuple[tuple[str, ...], ...] = ()
+    # By a call's key, the functions with edited lines that only its first call ran.
+    edited_in_first_call: dict[str, tuple[tuple[str, ...], ...]] = field(default_factory=dict)
+    # The functions whose edited lines ran, though none of them in a repeated call.
+    edited_but_not_repeated: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -64,9 +72,9 @@ class Finished:
     environment: dict[str, str] = field(default_factory=dict)
     left_busy_threads: bool = False
     started_children: bool = False
-    # By their keys, the calls that returned something lazy, and those answered from a cache.
+    # By their keys, the calls whose result is, or only holds, a lazy object that did not end.
+    endless: dict[str, str] = field(default_factory=dict)
     lazy: dict[str, str] = field(default_factory=dict)
-    cached: tuple[str, ...] = ()
     # Empty unless the worker was traced.
     trace: Trace = field(default_factory=Trace)
 

@@ -63,6 +63,10 @@ class Pairing:
     old_times_project: bool = True
     # The edited functions of test files that ran inside the timed call.
     edited_helpers: tuple[str, ...] = ()
+    # The keys of the calls whose first call runs edited code that their repeats do not.
+    edited_first_calls: frozenset[str] = frozenset()
+    # The other edited functions that the test runs, but not in any timed call.
+    edited_but_not_timed: tuple[str, ...] = ()
     # False when the old code may differ from what the baseline measured.
     is_baseline_code: bool = True
     notes: tuple[str, ...] = ()

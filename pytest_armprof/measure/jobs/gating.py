@@ -53,7 +53,7 @@ class GatingJob:
         orphans = find_orphans(session.store, session.collection, session.machine, rootdir)
         unused = {b.test for b in orphans} - {b.test for b in self._baselines.values()}
         gone: set[str] = set()
-        sides = session.factory.pair(self._named.checkout, {}) if self._named else None
+        sides = session.factory.pair(self._named.checkout, {}, {}) if self._named else None
         if isinstance(sides, Sides):
             old = self._planner.old_tests(sides)
             renamed = {test.id for test in (old.matched or {}).values()}
@@ -91,13 +91,12 @@ class GatingJob:
         session = self._session
         if test.collected.in_process:
             return problems.IN_PROCESS if self._named or test.baseline else None
+        if not (self._named or session.settings.pairing):
+            return problems.PAIRING_OFF if test.baseline else None
         if objection := test.collected.cannot_pair:
-            problem = Problem(*objection, "failed" if self._named else "waived")
-            return problem if self._named or test.baseline else None
+            return Problem(*objection) if self._named or test.baseline else None
         if self._named:
             return self._named
-        if not session.settings.pairing:
-            return problems.PAIRING_OFF if test.baseline else None
         if test.baseline:
             return session.finder.of_baseline(test.baseline)
         # A benchmark that is newer than the other baselines can still be run on their code.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -11,6 +12,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from pytest_armprof.sides.packages.pins import Pin
+
+_VERSION = re.compile(r"\d[\w.!+]*")
+
+# A package's earlier version, and its installed one.
+Upgrade = tuple[Pin, Pin]
 
 
 class InstalledPackages:
@@ -33,6 +39,17 @@ class InstalledPackages:
         url = pin.url.partition("#")[0]
         is_that_source = url == origin.get("url") or url.rpartition("@")[2] in revisions
         return is_that_source if url else presume_source or not pin.index
+
+    def upgraded_since(self, versions: Mapping[str, str]) -> Iterator[Upgrade]:
+        """Only packages from an index, since a namesake of any other could be a stranger's."""
+        for key, before in sorted(versions.items()):
+            name = canonicalize_name(key)
+            now = self.version(name)
+            if now is None or is_part_of_pytest(name) or _is_same_version(before, now):
+                continue
+            is_from_index = self._by_name[name].read_text("direct_url.json") is None
+            if is_from_index and _VERSION.fullmatch(before):
+                yield Pin(name, before, file="the baseline"), Pin(name, now)
 
     def providing(self, path: Path) -> list[str]:
         """The packages that a file in a library folder belongs to."""

@@ -59,11 +59,8 @@ class Installer:
         if (has_old and has_new) or (new and not present):
             return ProvidedPin(change)
         if not self.may_install:
-            if has_old or has_new or old.url:
-                problem = problems.pin_not_installed(described, present)
-                return ProvidedPin(replace(change, problem=problem))
-            caveat = f"{described}, but both sides have {present}; --armprof-install compares them."
-            return ProvidedPin(replace(change, caveat=caveat))
+            problem = problems.pin_not_installed(described, present)
+            return ProvidedPin(replace(change, problem=problem))
         try:
             old_folder = None if has_old else self._folder_with(old, old_pins)
             new_folder = self._folder_with(new, new_pins) if new and not has_new else None

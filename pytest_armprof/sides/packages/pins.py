@@ -69,6 +69,11 @@ class Pins:
     def of(self, name: str) -> Pin | None:
         return next((pin for pin in self.all if pin.name == name and _is_exact(pin)), None)
 
+    def with_source(self, pin: Pin) -> Pin:
+        """The pin, with the source that these files give for its package."""
+        sources = (other for other in self.all if other.name == pin.name and other.has_source)
+        return _with_source(pin, next(sources, None))
+
     def in_files(self, files: Collection[str]) -> list[Pin]:
         return [pin for pin in self.all if pin.file in files and _is_exact(pin)]
 

@@ -1,0 +1,47 @@
+"""Which lines of a change count as edited."""
+
+import pytest
+
+from pytest_armprof.sides.edited_code import edited_code
+
+OLD = """\
+SIZE = 1
+def look(key, limit=1):
+    if key not in table:
+        table[key] = fill(key)
+        count(key)
+    return table[key]
+def other():
+    pass
+"""
+
+
+def edited(tmp_path, new):
+    (tmp_path / "old").write_text(OLD)
+    (tmp_path / "new").write_text(new)
+    return edited_code(lambda _: tmp_path / "old", lambda _: tmp_path / "new", ["lib.py"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lines", "names"),
+    [
+        ("fill(key)", "fill(key, 2)", (4,), ()),
+        ("fill(key)", "fill(\n            key, 2\n        )", (4, 5, 6), ()),
+        ("key not in table", "key in table", (3,), ()),
+        ("        count(key)\n", "", (5,), ()),
+        ("limit=1", "limit=9", (3,), ()),
+        ("def other", "@cache\ndef other", (9,), ()),
+        ("SIZE = 1", "SIZE = 2", (), ("SIZE",)),
+        ("SIZE = 1", "SIZE: int = 1\nUNUSED = 2", (), ()),
+        ("fill(key)", "fill(  # Why.\n            key,\n        )", (), ()),
+        ("(key, limit=1):", '(key: str, limit: int = 1) -> int:\n    """Look."""', (), ()),
+    ],
+)
+def test_only_what_changes_behaviour_is_an_edit(tmp_path, before, after, lines, names):
+    found = edited(tmp_path, OLD.replace(before, after))
+    assert (found.lines.get("lib.py", ()), found.names) == (lines, names)
+
+
+def test_moving_a_function_is_no_edit(tmp_path):
+    first, other = OLD.split("def other")
+    assert edited(tmp_path, f"def other{other}{first}").lines == {}
