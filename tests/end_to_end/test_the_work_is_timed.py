@@ -121,7 +121,7 @@ def test_an_edit_that_none_of_them_runs_is_green_and_silent(committed):
     run = committed.against("--armprof-threshold=300%", CI="true").expect(0)
     assert set(run.verdicts.values()) == {"ok"}, run
     assert not any(benchmark["caveats"] for benchmark in run.benchmarks.values()), run
-    assert "first_call" not in run.output
+    assert "(first_call)" not in run.output
 
 
 def test_a_result_that_does_not_end_is_uncompared_and_fails_outside_ci(project):

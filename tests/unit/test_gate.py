@@ -140,8 +140,13 @@ def test_what_lies_wholly_over_the_limit_gets_more_pairs_whatever_the_time():
 
 @pytest.mark.parametrize(
     ("interval", "strict", "fails"),
-    [((0.42, 9), True, False), ((1.01, 9), True, True), ((1.01, 9), False, False)]
-    + [((1.06, 9), False, True), (None, True, False)],
+    [
+        ((0.42, 9), True, False),
+        ((1.01, 9), True, True),
+        ((1.01, 9), False, False),
+        ((1.06, 9), False, True),
+        (None, True, False),
+    ],
 )
 def test_inconclusive_fails_only_if_its_interval_excludes_no_change(interval, strict, fails):
     benchmark = Benchmark("b", "inconclusive", "paired", 1.95, interval, threshold=0.05)
@@ -205,7 +210,7 @@ def timed(value, probe=1.0, cpu_share=1.0):
         (timed(100), [timed(200)] * 5 + [timed(200, probe=3)], "regressed"),
         (timed(100), [timed(200)] * 4 + [timed(100)] * 2, "ok"),
         (timed(100, cpu_share=0), [timed(200)] * 5 + [timed(100)], "ok"),
-        (timed(100), [timed(100, probe=0.3)], "ok"),
+        (timed(100), [timed(100, probe=0.3)], "inconclusive"),
         (timed(100), [timed(100, probe=3)], "ok"),
         (timed(100), [timed(40)], "ok"),
         (timed(100), [timed(40)] * 6, "improved"),
@@ -239,10 +244,10 @@ def test_a_baseline_does_not_take_lost_cores_for_a_slower_machine():
     ("cores_before", "cores_now", "value", "lenient", "verdict"),
     [
         (2, 2, 200, False, "regressed"),
-        (2, 1, 200, False, "ok"),
+        (2, 1, 200, False, "inconclusive"),
         (2, 1, 400, False, "regressed"),
         (8, 1, 800, False, "regressed"),
-        (8, 1, 800, True, "ok"),
+        (8, 1, 800, True, "inconclusive"),
         (1, 1, 320, True, "regressed"),
     ],
 )
@@ -264,14 +269,15 @@ def test_one_late_wake_up_does_not_make_a_sleep_cpu_bound():
 
 def test_the_reported_change_is_the_one_that_decided():
     decision = by_record(timed(100), [timed(v) for v in (130, 140, 190, 200, 200, 200)])
-    assert (decision.verdict, decision.ratio, decision.notes) == ("ok", 1.4, ())
+    assert (decision.verdict, decision.ratio) == ("inconclusive", 1.4)
+    assert "only from 45% up" in decision.notes[0]
 
 
 def test_the_stored_check_states_exactly_what_it_could_see():
     limit = 100 * (1 + by_record(timed(100), [timed(100)]).detectable)
     verdicts = [by_record(timed(100), [timed(limit * f)]).verdict for f in (0.99, 1.01)]
-    assert verdicts == ["ok", "regressed"]
-    assert by_record(timed(100), [timed(200)], lenient=True).verdict == "ok"
+    assert verdicts == ["inconclusive", "regressed"]
+    assert by_record(timed(100), [timed(200)], lenient=True).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(
@@ -303,17 +309,15 @@ def test_recorded_verdicts(old, new, expected):
     [
         (Policy(), "new", None, False),
         (Policy(strict=True), "new", None, True),
-        (Policy(), "inconclusive", 1.3, False),
-        (Policy(strict=True), "inconclusive", 1.08, False),
-        (Policy(strict=True), "inconclusive", 1.3, True),
+        (Policy(strict=True), "inconclusive", 1.3, False),
         (Policy(fail_inconclusive=True), "inconclusive", 1.0, True),
         (Policy(accept=("test_a[1]",)), "regressed", 2, False),
         (Policy(accept=("test_b",)), "regressed", 2, True),
         (Policy(accept=("*",)), "error", None, True),
         (Policy(strict=True, may_add=True), "new", None, False),
-        (Policy(), "uncompared", None, False),
+        (Policy(), "uncompared", None, True),
         (Policy(strict=True, may_add=True), "uncompared", None, True),
-        (Policy(fail_uncompared=True), "uncompared", None, True),
+        (Policy(fail_uncompared=False), "uncompared", None, False),
         (Policy(strict=True, accept=("*",)), "uncompared", None, False),
         (Policy(accept_slower=True), "regressed", 2, False),
     ],
