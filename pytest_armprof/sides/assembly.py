@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides import copying
@@ -21,6 +22,7 @@ from pytest_armprof.sides.ignored_files import IgnoredFiles
 from pytest_armprof.sides.installation import Installation
 from pytest_armprof.sides.kinds import is_machine_code, is_named_as_machine_code
 from pytest_armprof.sides.listing import Listing, list_sources
+from pytest_armprof.sides.metadata import add_own_metadata
 from pytest_armprof.sides.path_map import PathMap
 from pytest_armprof.sides.project import Project
 from pytest_armprof.sides.side import Side
@@ -64,21 +66,26 @@ class Assembler:
         copied = {
             name: checkout.to_copy[name] for name in checkout.borrowed & checkout.to_copy.keys()
         }
+        untracked = (*self.untracked_data_for(checkout), *project.empty_folders)
         for listing in (
-            self._untracked_data(checkout),
+            list_sources({name: f"{project.root}/{name}" for name in untracked}, project),
             _without_stale_build(self.ignored.listing, built),
             self._installed_files(checkout, installation, import_roots),
         ):
-            added = copier.copy(listing, copying.MOST_BYTES)
+            added = copier.copy(listing, copying.MOST_BYTES, paths_under=project.root)
             copied |= {name: listing.files[name].path for name in added}
         paths = PathMap(project, root, Environment(installation, self.scratch))
         paths.set_up(checkout.files, import_roots, packages)
         variables = paths.variables(self.variables)
         caches = own_caches(self.scratch.new_folder("caches"), variables, self.ignored.is_shared)
+        own_variables = caches | own_target_folder(root, checkout.files, variables)
+        if absent_plugins := add_own_metadata(paths.environment, root.joinpath):
+            blocked = "".join(f"-p {shlex.quote(f'no:{name}')} " for name in absent_plugins)
+            own_variables["PYTEST_ADDOPTS"] = blocked + variables.get("PYTEST_ADDOPTS", "")
         return Side(
             checkout=checkout,
             paths=paths,
-            own_variables=caches | own_target_folder(root, checkout.files, variables),
+            own_variables=own_variables,
             packages=packages,
             own_extras=frozenset({*built, *own, *old_versions}),
             built_modules=frozenset(import_roots),
@@ -106,13 +113,19 @@ class Assembler:
         copier.copy(list_sources(files, self.project))
         return {*outputs.made, *copies}
 
-    def _untracked_data(self, checkout: Checkout) -> Listing:
-        """No commit has these files, yet they are not new code: they may be downloaded data."""
-        names = self.project.untracked - checkout.files
-        sources = {
-            name: f"{self.project.root}/{name}" for name in names if not name.endswith(".py")
-        }
-        return list_sources(sources, self.project)
+    def untracked_data_for(self, checkout: Checkout) -> set[str]:
+        """The untracked files that are no part of the change, such as data that CI downloaded.
+
+        In an edited working tree, a file beside tracked ones of its kind has yet to be added.
+        """
+        project = self.project
+        if checkout.is_snapshot:
+            return set()  # It has the untracked files of its own time.
+        names = {name for name in project.untracked - checkout.files if not name.endswith(".py")}
+        if not (names and project.is_dirty):
+            return names
+        tracked = set(map(_folder_and_suffix, project.files - project.untracked))
+        return {name for name in names if _folder_and_suffix(name) not in tracked}
 
     def _installed_files(
         self, checkout: Checkout, installation: Installation, built_modules: Mapping[str, str]
@@ -140,6 +153,10 @@ class Assembler:
                 # Otherwise it belongs to a package that this version does not have.
                 sources[place] = str(installed[name])
         return list_sources(sources, self.project)
+
+
+def _folder_and_suffix(name: str) -> tuple[PurePosixPath, str]:
+    return PurePosixPath(name).parent, PurePosixPath(name).suffix
 
 
 def _without_stale_build(listing: Listing, built: set[str]) -> Listing:

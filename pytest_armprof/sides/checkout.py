@@ -28,9 +28,10 @@ class Checkout:
     to_copy: dict[str, str] = field(default_factory=dict)
     # The commit that its git history is to end at.
     commit: str | None = None
-    # Files and submodules that it lacks, and for which it gets the working tree's. The second has
-    # those that are known to differ from the working tree's, with the command that fetches each.
+    is_snapshot: bool = False
+    # Files and submodules that it lacks, and for which it gets the working tree's.
     borrowed: set[str] = field(default_factory=set)
+    # Those of them that are known to differ, each with the command that fetches it.
     not_fetched: dict[str, str] = field(default_factory=dict)
     # For a folder that was named as the old code: its own ignored files and folders.
     ignored: dict[str, str] = field(default_factory=dict)
@@ -87,6 +88,7 @@ def of_folder(
 
 def of_snapshot(files: Iterable[File], label: str, project: Project, scratch: Scratch) -> Checkout:
     checkout, links = empty_checkout(label, project, scratch), {}
+    checkout.is_snapshot = True
     for name, mode, content in files:
         if not is_relative_name(name):
             raise ProblemError(problems.file_outside_project(label, name))

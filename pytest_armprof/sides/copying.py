@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pytest_armprof.sides.listing import Listing, Source
 # Files up to this size are always copied at once. So are the next smallest, up to _FIRST_BYTES.
 SMALL_BYTES = 16 << 10
 _FIRST_BYTES = 32 << 20
+_MOST_MAPPED_BYTES = 64 << 10
 #: Of the remaining ignored files, one side gets at most this much. Tracked files count apart.
 MOST_BYTES = 2 << 30
 
@@ -31,8 +33,13 @@ class Copier:
         self._left_empty: set[str] = set()
         self._helpers: list[ProcessTree] = []
 
-    def copy(self, listing: Listing, most_bytes: int = sys.maxsize) -> set[str]:
-        """Returns the names of the files that it added."""
+    def copy(
+        self, listing: Listing, most_bytes: int = sys.maxsize, paths_under: Path | None = None
+    ) -> set[str]:
+        """Returns the names of the files that it added.
+
+        In small text files such as .env, paths under ``paths_under`` are made to lead to the copy.
+        """
         folders = {name.rpartition("/")[0] for name in (*listing.files, *listing.links)}
         usable = {name for name in sorted({*folders, *listing.folders}) if self._make_folder(name)}
         self._left_empty.update(usable.intersection(listing.too_large))
@@ -47,7 +54,7 @@ class Copier:
             if source.size > SMALL_BYTES:
                 room -= source.size
             if room >= 0:
-                self._copy_now(name, source)
+                self._copy_now(name, source, paths_under)
             else:
                 large[name] = source
         for name, source in self._copy_when_opened(large, most_bytes).items():
@@ -83,18 +90,24 @@ class Copier:
             return False
         return True
 
-    def _copy_now(self, name: str, source: Source) -> None:
+    def _copy_now(self, name: str, source: Source, paths_under: Path | None = None) -> None:
         target = f"{self._root}/{name}"
         # A file that is gone or unreadable is left out. A full disk must stop the run.
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            if source.size <= SMALL_BYTES:
+            if source.size <= _MOST_MAPPED_BYTES:
                 # Three times as fast as shutil.copyfile, which matters with 50,000 files.
                 with open(source.path, "rb", buffering=0) as old, open(target, "xb") as new:
-                    new.write(old.read())
+                    new.write(self._mapped(old.read(), paths_under))
             else:
                 shutil.copyfile(source.path, target)
             os.chmod(target, source.mode)
             os.utime(target, ns=(source.modified, source.modified))
+
+    def _mapped(self, content: bytes, folder: Path | None) -> bytes:
+        if folder is None or os.fsencode(folder) not in content or b"\0" in content:
+            return content
+        pattern = rb"(?<![\w.-])%b(?![\w.-])" % re.escape(os.fsencode(folder))
+        return re.sub(pattern, lambda _: os.fsencode(self._root), content)
 
     def _copy_when_opened(self, files: Mapping[str, Source], room: int) -> Mapping[str, Source]:
         """Returns the files for which this system cannot do that."""

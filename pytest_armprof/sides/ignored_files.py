@@ -14,7 +14,7 @@ from pathlib import Path
 from pytest_armprof.gate.policy import glob_matches
 from pytest_armprof.sides import snapshot
 from pytest_armprof.sides.digests import digest_of
-from pytest_armprof.sides.kinds import holds_machine_code, is_text
+from pytest_armprof.sides.kinds import holds_machine_code, is_model, is_text
 from pytest_armprof.sides.listing import Listing, list_sources
 from pytest_armprof.sides.paths import stamp_of, with_parents
 from pytest_armprof.sides.project import Project
@@ -79,7 +79,7 @@ class IgnoredFiles:
     def may_be_secret(self, name: str) -> bool:
         path = self._project.root / name
         is_small = name not in self._project.files and path.stat().st_size <= MAX_SECRET_BYTES
-        return is_small and is_text(path)
+        return is_small and is_text(path) and not is_model(name)
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         """For a baseline: the digests of the largest of these files. Secrets are left out."""

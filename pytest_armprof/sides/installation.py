@@ -22,7 +22,8 @@ from urllib.request import url2pathname
 
 from pytest_armprof.errors import ArmprofError
 from pytest_armprof.sides.digests import source_text, top_package
-from pytest_armprof.sides.paths import PLUGIN_FOLDER
+from pytest_armprof.sides.git import Repository
+from pytest_armprof.sides.paths import LIBRARY_FOLDERS, PLUGIN_FOLDER
 from pytest_armprof.sides.project import Project
 
 _NAMESPACE_DEPTH = 3
@@ -116,7 +117,7 @@ class Installation:
                     copy = library.joinpath(*source.parts[-depth:]) if top in names else None
                     if copy and copy.exists() and str(copy) != PLUGIN_FOLDER:
                         likeness = self._likeness(source, files, copy)
-                        if top in recorded:
+                        if top in recorded or self._is_in_another_worktree(library):
                             likeness += 1
                         # Of two sources that are equally alike, the one nearer the root wins.
                         candidate = likeness - len(source.parts) / 100, str(source)
@@ -184,6 +185,14 @@ class Installation:
             if file.endswith(".py"):
                 packages[top_package(file, self._project.files)].append(file)
         return packages
+
+    def _is_in_another_worktree(self, library: Path) -> bool:
+        """As with an editable install that was made from another checkout of this repository."""
+        ours = self._project.repository
+        theirs = (
+            Repository.containing(library) if LIBRARY_FOLDERS.isdisjoint(library.parts) else None
+        )
+        return bool(ours and theirs and ours.common_folder() == theirs.common_folder())
 
     def _is_ignored_library(self, name: str) -> bool:
         """Such as the target folder of pip install --target, which is not part of the project."""

@@ -91,8 +91,9 @@ class PathMap:
 
     def text(self, text: str) -> str:
         """Map a path, a list of paths, or the paths within a URL or a command line."""
-        entries = text.split(os.pathsep)
-        text = os.pathsep.join(self.path(e) if os.path.isabs(e) else e for e in entries)
+        if "://" not in text:
+            entries = text.split(os.pathsep)
+            text = os.pathsep.join(self.path(e) if os.path.isabs(e) else e for e in entries)
         pattern = rf"(?<![\w.-]){re.escape(str(self.project.root))}(?![\w.-])[^\s'\":;,]*"
         return re.sub(pattern, lambda match: self.path(match[0]), text)
 
@@ -106,10 +107,13 @@ class PathMap:
         variables["PATH"] = os.pathsep.join(
             [*map(str, programs), variables.get("PATH", os.defpath)]
         )
-        # uv run would otherwise install every dependency again, into a new environment.
-        folder = str(self.environment.folder)
-        variables |= {"VIRTUAL_ENV": folder, "UV_PROJECT_ENVIRONMENT": folder, "UV_NO_SYNC": "1"}
-        return variables
+        folder, installation = self.environment.folder, self.environment.installation
+        variables["VIRTUAL_ENV"] = str(folder)
+        prefix = os.path.realpath(installation.interpreter.prefix)
+        if installation.distributions or inside(prefix, str(self.project.root)):
+            # This is the project's environment, so uv run need not install everything again.
+            return variables | {"UV_PROJECT_ENVIRONMENT": str(folder), "UV_NO_SYNC": "1"}
+        return variables | {"UV_PROJECT_ENVIRONMENT": str(folder / "uv")}
 
     def _is_left_out(self, relative: Path) -> bool:
         path = self.project.root / relative

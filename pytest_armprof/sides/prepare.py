@@ -15,6 +15,7 @@ from pytest_armprof.sides import checkout as checkouts
 from pytest_armprof.sides.assembly import Assembler
 from pytest_armprof.sides.build.builder import Builder
 from pytest_armprof.sides.build.choice import BuildChoice, Builds
+from pytest_armprof.sides.build.inputs import is_pyproject
 from pytest_armprof.sides.build.outputs import Outputs
 from pytest_armprof.sides.build.recipes import Wheel
 from pytest_armprof.sides.changes import changed_files, shrunk_files
@@ -125,6 +126,7 @@ class SideFactory:
         added_or_removed = changed & (old.files ^ self._new.files)
         differs_otherwise = inputs or pins or cached or old.not_fetched or has_own_python
         only_contents = all(map(PROSE_OR_SETTINGS.fullmatch, added_or_removed))
+        only_contents &= not any(map(is_pyproject, changed))  # It sets the entry points.
         changes = replace(
             self._changes(old, changed, inputs),
             build_error=built.error,
@@ -143,6 +145,7 @@ class SideFactory:
         return Sides(new_side, old_side, changes)
 
     def _changes(self, old: Checkout, changed: set[str], inputs: tuple[str, ...]) -> Changes:
+        changed = changed - self._assembler.untracked_data_for(old).difference(inputs)
         test_files = frozenset(filter(self._choice.is_test_file, changed.difference(inputs)))
         is_shared = self._assembler.ignored.is_shared
         return Changes(

@@ -58,9 +58,8 @@ class Project:
 
     def is_source(self, file: str) -> bool:
         """False for caches, baselines and the files of environments."""
-        parts = file.split("/")
-        is_plain = TOOL_FOLDERS.isdisjoint(parts) and _NOT_SOURCE.isdisjoint(parts)
-        return is_plain and not file.startswith(self._folders_left_out)
+        is_cache = not TOOL_FOLDERS.isdisjoint(file.split("/"))
+        return not (is_cache or file.startswith(self._folders_left_out))
 
     @cached_property
     def files(self) -> frozenset[str]:
@@ -98,6 +97,17 @@ class Project:
             and not inside(str(self.root / name), str(self._baselines))
             and name not in mixed
         ]
+
+    @cached_property
+    def empty_folders(self) -> list[str]:
+        """Those that are not ignored. No commit or snapshot has them."""
+        tops = ["."]
+        if self.repository:
+            listed = self.repository.names("ls-files", "-zo", "--exclude-standard", "--directory")
+            tops = [name for name in listed if name.endswith("/")]
+        folders = (folder for top in tops for folder, _ in self._folders_under(top))
+        found = (folder for folder in folders if not os.listdir(folder))
+        return [name for name in map(self.relative, found) if name and self.is_source(f"{name}/")]
 
     @cached_property
     def not_checked_out(self) -> frozenset[str]:
@@ -142,7 +152,9 @@ class Project:
         return tuple(f"{folder}/" for folder in folders)
 
     def _list(self, repository: Repository, prefix: str) -> Iterator[str]:
-        for name in repository.names("ls-files", "-zco", "--exclude-standard"):
+        untracked = repository.names("ls-files", "-zo", "--exclude-standard")
+        not_installed = (name for name in untracked if _NOT_SOURCE.isdisjoint(name.split("/")))
+        for name in (*repository.names("ls-files", "-zc"), *not_installed):
             path = f"{repository.root}/{name}"
             if os.path.isfile(path) or os.path.islink(path):
                 yield prefix + name
@@ -150,13 +162,18 @@ class Project:
                 yield from self._list(Repository(Path(path)), f"{prefix}{name.rstrip('/')}/")
 
     def _walk(self) -> Iterator[str]:
-        for folder, folders, files in os.walk(self.root):
+        for folder, names in self._folders_under("."):
+            for path in (folder / name for name in names):
+                if path.is_file() or (path.is_symlink() and path.is_dir()):
+                    yield path.relative_to(self.root).as_posix()
+
+    def _folders_under(self, top: str) -> Iterator[tuple[Path, list[str]]]:
+        """Each folder with the names in it. Caches and environments are left out."""
+        for folder, folders, files in os.walk(self.root / top):
             here = Path(folder)
             folders[:] = [
                 name
                 for name in folders
                 if name not in TOOL_FOLDERS | _NOT_SOURCE and not is_environment(here / name)
             ]
-            links = [name for name in folders if (here / name).is_symlink()]
-            for name in (*links, *(file for file in files if (here / file).is_file())):
-                yield (here / name).relative_to(self.root).as_posix()
+            yield here, [*folders, *files]
