@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _SEPARATORS = ",;\t"
 _MOST_LINES_IN_A_ROW = 50
@@ -12,6 +13,7 @@ _MOST_LINES_IN_A_ROW = 50
 _GROUPING = re.compile("(?<=\\d)[ '\u2019\u2009\u202f](?=\\d{3}(?!\\d))")
 # 1,234 and 1.234 each have two meanings.
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+TOTAL_LABEL = re.compile(r"(?i)(?:(?:grand )?totals?|sum)?:?")
 # By decimal mark: the numbers that are written with it.
 _NUMBERS = {
     ".": re.compile(r"[-+]?(?:\d*|[1-9]\d{0,2}(?:,\d{2,3})*,\d{3})(?:\.\d*)?(?:[eE][-+]?\d+)?"),
@@ -24,6 +26,11 @@ def heading_marks(heading: str) -> tuple[str, ...]:
     before = (f"{text}{heading}" for text in (*_SEPARATORS, ", ", "; ", '"'))
     after = (f"{heading}{separator}" for separator in _SEPARATORS)
     return *before, *after
+
+
+def is_total(label: str, value: float, above: Iterable[float]) -> bool:
+    """Whether a row was added in a spreadsheet: it is labelled as the sum of those above, and is."""
+    return bool(TOTAL_LABEL.fullmatch(label)) and math.isclose(value, sum(above), rel_tol=1e-3)
 
 
 class Row(dict[str, str]):

@@ -248,3 +248,41 @@ def test_control_characters_in_a_name_stay_out_of_the_csv_export():
     text = exports.as_csv(Report((series.unjudged(name, [5], tree=(tree,)),)))
     whole, part = csv.DictReader(io.StringIO(text))
     assert whole["benchmark"] == part["path"] == r"a\x1b[2J\x00b"
+
+
+@pytest.mark.parametrize("label", ["Total", "Grand total:", "Sum", ""])
+@pytest.mark.parametrize(
+    ("table", "total"),
+    [
+        ("command,mean,stddev,median\na,1,0,1\nb,2,0,2\n", "{},3,0,3\n"),
+        ("command,mean,stddev,median\na,1,0,1\nb,2,0,2\n", "{},3,,\n"),
+        ("Event,Tag,Ticks\n0,ADD,10\n1,SUM,10\n", ",{},20\n"),
+        ("Event,Tag,Ticks\n0,ADD,10\n1,MUL,20\n", "{},,30\n"),
+        ("name,iterations,real_time,time_unit\na,9,1,ns\nb,9,2,ns\n", "{},,3,\n"),
+    ],
+)
+def test_a_row_of_totals_from_a_spreadsheet_changes_nothing(table, total, label):
+    assert gated(table + total.format(label)) == gated(table)
+
+
+def test_a_row_that_is_only_named_like_a_total_is_kept():
+    assert gated("command,stddev,median\na,0,1\ntotal,0,2\n") == {"a": 1e9, "total": 2e9}
+    assert gated("Event,Tag,Ticks\n0,ADD,10\n1,SUM,10\n") == {"Inference (ticks)": 20}
+
+
+def test_hyperfine_that_stopped_at_its_first_command_is_a_failed_run():
+    error = "Error: Command terminated with non-zero exit code: 1. Use '-i'/'--ignore-failure'.\n"
+    [benchmark] = read(f"Benchmark 1: ./tool\n{error}").benchmarks
+    assert (benchmark.id, benchmark.verdict) == ("./tool", "error")
+
+
+def test_an_unknown_unit_on_hyperfines_console_is_not_taken_for_microseconds():
+    with pytest.raises(ArmprofError, match="'min' is not a known unit"):
+        read("Benchmark 1: ./tool\n  Time (mean +- s):  1.5 min\n")
+
+
+@pytest.mark.parametrize("form", ["console", "csv"])
+@pytest.mark.parametrize("times", [(50, 60, 70), (50, 300, 20)])
+def test_slow_benchmarks_named_like_statistics_are_told_by_their_times(form, times):
+    expected = dict(zip(("BM_roll_mean", "BM_roll_median", "BM_roll_stddev"), times, strict=True))
+    assert gated(google(form, [(name, time, 10) for name, time in expected.items()])) == expected

@@ -115,6 +115,7 @@ FAILED = {
         executorch(70) + "Execution of method forward failed with status 0x23\n",
     ),
     "tflm": (took(ADD=900), "Node ADD (number 0) failed to invoke with status 1\n" + took(ADD=70)),
+    "tflm example": (took(ADD=900), took(ADD=70) + "Invoke() failed\n"),
     "tflm unfinished": (took(ADD=900), took(ADD=70, MUL=-1)),
     "evalkit": (EVALKIT, "ERROR - Invoke failed.\n" + EVALKIT),
     "evalkit overflow": (EVALKIT, "WARN - Overflow detected for NPU ACTIVE\n" + EVALKIT),

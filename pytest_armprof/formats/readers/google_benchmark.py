@@ -9,6 +9,7 @@ from typing import Any
 
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.stages import Stage
+from pytest_armprof.formats.tables import TOTAL_LABEL
 
 name = "Google Benchmark"
 marks = "real_time", "   Iterations", "CPU Iterations"
@@ -88,9 +89,18 @@ def _statistics_at(results: list[_Result], start: int) -> list[_Result]:
     # Since version 1.5, the iteration count of a statistic is the number of repetitions.
     counts_repetitions = "median" in rows and 2 <= first.iterations <= _MOST_REPETITIONS
     has_spread = {"mean", "stddev"} <= rows.keys()
+    if has_spread and counts_repetitions:
+        counts_repetitions = _could_be_statistics(rows)
     if has_percentage or (has_spread and (follows_repetitions or counts_repetitions)):
         return [replace(row, name=base, statistic=suffix) for suffix, row in rows.items()]
     return []
+
+
+def _could_be_statistics(rows: Mapping[str, _Result]) -> bool:
+    """A median is within one deviation of the mean, and timings seldom deviate by half of it."""
+    mean, median, stddev = (rows[key].time for key in ("mean", "median", "stddev"))
+    rounding = mean / 100
+    return abs(mean - median) <= stddev + rounding and stddev <= mean / 2
 
 
 def _console(log: Log) -> Iterator[_Result]:
@@ -111,6 +121,8 @@ def _csv(log: Log) -> Iterator[_Result]:
     # A row that was skipped has the ten standard columns, and none for user counters.
     for row in log.rows("name", "real_time", "time_unit", shortest=10):
         label, has_failed = row["name"], row.get("error_occurred", "").lower()
+        if TOTAL_LABEL.fullmatch(label) and not (row["time_unit"] or has_failed):
+            continue
         if has_failed == "false" and not row["real_time"]:
             log.note(f"{label} skipped itself.")
         elif has_failed not in ("", "false"):

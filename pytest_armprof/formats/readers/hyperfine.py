@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.stages import Stage
-from pytest_armprof.formats.tables import heading_marks
+from pytest_armprof.formats.tables import heading_marks, is_total
 from pytest_armprof.model import numbered
 
 name = "hyperfine"
-marks = *heading_marks("stddev"), "Time (mean", "Time (abs"
+_CONSOLE_MARKS = "Time (mean", "Time (abs", "--ignore-failure"
+marks = *heading_marks("stddev"), *_CONSOLE_MARKS
 
 _COMMAND = re.compile(r"Benchmark #?\d+: (.*)")
 _TIME = re.compile(r"Time \((?:mean|abs).{0,12}\): +([\d.]+) (\S+)")
@@ -39,7 +40,13 @@ def _json(log: Log) -> Iterator[Stage]:
 
 
 def _csv(log: Log) -> Iterator[Stage]:
+    above: dict[str, list[float]] = {"median": [], "mean": []}
     for row in log.rows("command", "median", "stddev"):
+        times = {key: row.number(key) for key in above if row.get(key)}
+        if any(is_total(row["command"], time, above[key]) for key, time in times.items()):
+            continue
+        for key, time in times.items():
+            above[key].append(time)
         summary = {key: row.number(key) for key in ("min", "max") if key in row}
         yield Stage(row["command"], [row.number("median")], "s", summary=summary)
 
@@ -54,11 +61,13 @@ def _printed(log: Log) -> list[Stage]:
         elif stages and _FAILURE.match(line):
             failure = f"hyperfine printed {line[:80]!r}; fix the command and run it again"
             stages[-1] = replace(stages[-1], failure=failure)
-    return stages if log._holds("Time (mean", "Time (abs") else []
+    return stages if log._holds(*_CONSOLE_MARKS) else []
 
 
 def _unit(number: str, printed: str) -> str:
     """A console that is not UTF-8 loses the micro sign. Only seconds have three decimals."""
+    if not printed.endswith("s"):
+        raise ValueError(f"{printed!r} is not a known unit of time; give its JSON export")
     if printed in ("ms", "ns") or (printed == "s" and not re.search(r"\.\d$", number)):
         return printed
     return "us"

@@ -11,7 +11,7 @@ from pytest_armprof.formats.json_text import InvalidFileError
 from pytest_armprof.formats.logs import Log
 from pytest_armprof.formats.loose import Loose
 from pytest_armprof.formats.stages import Stage, with_placement
-from pytest_armprof.formats.tables import Header, heading_marks
+from pytest_armprof.formats.tables import Header, heading_marks, is_total
 
 name = "TFLite Micro"
 marks = " ticks (", "Unique Tag", *heading_marks("Ticks"), "Arena allocation", "]]: Arena"
@@ -20,6 +20,8 @@ failures = (
     "failed to prepare with status",
     "interpreter invocation failed",
     "Invoke failed",
+    "Invoke() failed",
+    "Invoke() called after initialization failed",
     "AllocateTensors failed",
     "AllocateTensors() failed",
     "MicroProfiler errored out",
@@ -173,14 +175,14 @@ def _tables(log: Log, loose: Loose) -> Iterator[_Table | Stage]:
                 yield _arena(row["arena"], row.number("bytes", whole=True))
                 continue
             tag_column, ticks_column = _TAG_COLUMNS if table.is_per_tag else _EVENT_COLUMNS
-            if row[tag_column].lower() == _TOTAL_ROW:
-                table.total = _unsigned(row.number(ticks_column, whole=True))
+            tag, ticks = row[tag_column], _unsigned(row.number(ticks_column, whole=True))
+            if tag.lower() == _TOTAL_ROW:
+                table.total = ticks
                 yield table
                 table, header = _Table(), None
-            else:
-                table.rows.append(
-                    (row[tag_column], _unsigned(row.number(ticks_column, whole=True)))
-                )
+            # SUM is an operator.
+            elif tag == "SUM" or not is_total(tag, ticks, (cost for _, cost in table.rows)):
+                table.rows.append((tag, ticks))
         elif log.is_cut and (table.is_per_tag or (" took " in text and table.rows)):
             raise log.cut_off()
         elif table.is_per_tag:
