@@ -293,8 +293,11 @@ ZEROED = Problem("it now reads 0", "check that its counter is running, and has n
 NO_MAIN_COST = Problem(
     "one or both runs have no time or cycles for it, only figures such as memory or set-up",
     "give output that has them, such as Vela's output folder, or what it prints with "
-    "--verbose-performance",
+    "--verbose-performance; to gate memory alone, name it with --gate or gate=",
     "missed",
+)
+STORED_AS_SUM = Problem(
+    "its baseline is from a release that stored the sum over all inferences", _UPDATE, "missed"
 )
 FEWER_MACS = Problem(
     "the NPU does less work than before, and this output does not say whether the CPU now does it",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib.metadata import version
 
 from pytest_armprof.baselines.store import Store, timestamp
 from pytest_armprof.gate import comparison
@@ -30,4 +31,6 @@ def result_of_board(
     if any(benchmark.verdict in ("uncompared", "error") for benchmark in judged.benchmarks):
         return result
     measured = tuple(map(comparison.measurement_of, judged.gated))
-    return replace(result, baseline=Baseline(test.id, timestamp(), board, measured, test.body))
+    read_by = {"pytest-armprof": version("pytest-armprof")}
+    stored = Baseline(test.id, timestamp(), board, measured, test.body, environment=read_by)
+    return replace(result, baseline=stored)
