@@ -136,6 +136,8 @@ class _Repeats:
         info: dict[str, Any] = dict(given)
         if first.secondary:
             info[tool_rules.SECONDARY] = True
+        if first.inferences > 1:
+            info[tool_rules.INFERENCES] = first.inferences
         if first.reasons:
             info[tool_rules.REASONS] = dict(first.reasons)
         return series.unjudged(

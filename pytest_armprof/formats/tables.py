@@ -29,7 +29,7 @@ def heading_marks(heading: str) -> tuple[str, ...]:
 
 
 def is_total(label: str, value: float, above: Iterable[float]) -> bool:
-    """Whether a row was added in a spreadsheet: it is labelled as the sum of those above, and is."""
+    """Whether a row was added in a spreadsheet: its label and value are those of a sum."""
     return bool(TOTAL_LABEL.fullmatch(label)) and math.isclose(value, sum(above), rel_tol=1e-3)
 
 

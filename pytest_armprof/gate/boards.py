@@ -75,11 +75,15 @@ def judge_board(
     budgets = {b.id: limit.amount for b, limit in sorted(budgeted, key=lambda p: -p[1].amount)}
     only_budgeted = {b.id: b for b, _ in budgeted if all(b.id != other.id for other in gated)}
     is_paired = all(log.old for log in logs)
+    unusable = tool_rules.failed_old_runs(_benchmarks(test, [log.old for log in logs if log.old]))
     if is_paired:
         old, against = _old_measurements(test, logs, gate_on), logs[0].comparison.against
     else:
         old = comparison.with_repeats_joined(baseline.benchmarks if baseline else (), found)
         against = label_of(baseline)
+        # Before 0.3, a baseline did not name the release that read its log.
+        if baseline and not baseline.environment:
+            unusable |= tool_rules.stored_as_sums(found)
     pairs = [log.pairs.get(b.id, ()) for log in logs for b in log.new.benchmarks]
     terms = comparison.Terms(
         threshold=test.threshold or settings.threshold,
@@ -88,21 +92,23 @@ def judge_board(
         pairs=dict(zip((b.id for b in found), pairs, strict=True)) if is_paired else {},
         thresholds={metric: threshold for metric, threshold in gate_on.items() if threshold},
         only_budgeted=only_budgeted,
-        failed_before=tool_rules.failed_old_runs(
-            _benchmarks(test, [log.old for log in logs if log.old])
-        ),
+        unusable_before=unusable,
         gaps=_why_not_paired(logs, settings, has_old=bool(old)),
         caveats=tuple(caveat for log in logs for caveat in log.comparison.caveats),
     )
     policy = replace(settings.policy, may_add=is_replaced or is_paired)
     is_held_to_baseline = not (is_paired or is_replaced)
+    chosen = [*gated, *only_budgeted.values()]
+    judged = comparison.compare(old, chosen, terms)
+    if is_replaced and _is_baseline_at_fault(judged, chosen):
+        judged = comparison.compare((), chosen, replace(terms, unusable_before={}))
     benchmarks = []
-    for benchmark in comparison.compare(old, [*gated, *only_budgeted.values()], terms):
+    for benchmark in judged:
         more = _notes_on(benchmark, logs, baseline, is_held_to_baseline)
         benchmark = replace(benchmark, notes=(*benchmark.notes, *more))
-        benchmarks.append(
-            policy.apply(replace(benchmark, against=against if benchmark.ratio else None))
-        )
+        benchmark = replace(benchmark, against=against if benchmark.ratio else None)
+        fails = policy.fail_uncompared or tool_rules.must_fail(benchmark)
+        benchmarks.append(replace(policy, fail_uncompared=fails).apply(benchmark))
     reported = {benchmark.id for benchmark in (*found, *gated)}
     problem, not_reported = problems.not_reported_by_board(against), []
     for name in (m.id for m in old if m.id not in reported and not tails.is_tail(m.metric)):
@@ -113,6 +119,16 @@ def judge_board(
             reason = f"{problem.reason}; if so intended, update"
             not_reported.append(verdict.unmeasured(name, test.id, reason))
     return BoardVerdicts(tuple(benchmarks), tuple(not_reported), tuple(gated))
+
+
+def _is_baseline_at_fault(judged: Sequence[Benchmark], new: Sequence[Benchmark]) -> bool:
+    """Whether a sound log cannot be compared with its baseline, which must not stop an update."""
+    reasons = {benchmark.reason for benchmark in judged if benchmark.verdict == "uncompared"}
+    if problems.ZEROED.reason in reasons:
+        return False
+    if problems.NO_MAIN_COST.reason in reasons and tool_rules.lacks_main_cost(new):
+        return False
+    return bool(reasons)
 
 
 def _benchmarks(test: CollectedTest, reports: Sequence[Report]) -> list[Benchmark]:

@@ -44,8 +44,8 @@ class Terms:
     only_budgeted: Container[str] = ()
     # Why a stronger comparison could not be made, and doubts about which code each side ran.
     gaps: Sequence[Problem] = ()
-    # By id, the benchmarks whose old run failed.
-    failed_before: Mapping[str, Problem] = field(default_factory=dict)
+    # By id, why a benchmark's old value is missing or cannot be used.
+    unusable_before: Mapping[str, Problem] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
 
 
@@ -104,7 +104,7 @@ def of_reports(old: Report, new: Report, threshold: float, gate: Sequence[str] =
     earlier, chosen, renamed = _matched(old.benchmarks, chosen)
     earlier = with_repeats_joined(earlier, chosen)
     failures = tool_rules.failed_old_runs([b for b in old.benchmarks if b.test is None])
-    judged = compare(earlier, chosen, Terms(threshold, gate, failed_before=failures))
+    judged = compare(earlier, chosen, Terms(threshold, gate, unusable_before=failures))
     present = skipped | {benchmark.id for benchmark in chosen}
     gone = [m.id for m in earlier if m.id not in present and m.metric != tool_rules.NPU_MACS]
     is_board = bool(old.machine and "board" in old.machine.facts)
@@ -187,8 +187,8 @@ def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) 
         ours = replace(terms, caveats=(*terms.caveats, *doubts))
         if not (earlier or after.probes) and _NUMBER.sub("", benchmark.id) in before:
             ours = replace(ours, gaps=(*ours.gaps, problems.MORE_STAGES))
-        if failure := terms.failed_before.get(benchmark.id):
-            ours = replace(ours, gaps=(*ours.gaps, failure))
+        if unusable := terms.unusable_before.get(benchmark.id):
+            ours = replace(ours, gaps=(*ours.gaps, unusable))
         if not after.value and (is_blank or (limit and after.unit != OPERATORS)):
             ours = replace(ours, gaps=(*ours.gaps, problems.ZEROED.as_missed()))
         result = tool_rules.checked(
@@ -198,12 +198,15 @@ def compare(old: Sequence[Measurement], new: Sequence[Benchmark], terms: Terms) 
         judged.append(whole)
         if earlier and whole.changes:
             judged += _layers(blank, earlier, after, ours)
-    compared = [b for b in new if b.id in before or b.new is None]
-    is_asked_for = any(b.id in terms.budgets or is_named(b.id, terms.gate) for b in compared)
-    if tool_rules.lacks_main_cost(compared) and not is_asked_for:
-        test = compared[0].test
-        identity = f"{test}::{_MAIN_COST}" if test else _MAIN_COST
-        judged.append(missing(identity, test, problems.NO_MAIN_COST))
+    compared_by_test: dict[str | None, list[Benchmark]] = {}
+    for benchmark in new:
+        if benchmark.id in before or benchmark.new is None:
+            compared_by_test.setdefault(benchmark.test, []).append(benchmark)
+    for test, compared in compared_by_test.items():
+        is_asked_for = any(b.id in terms.budgets or is_named(b.id, terms.gate) for b in compared)
+        if tool_rules.lacks_main_cost(compared) and not is_asked_for:
+            identity = f"{test}::{_MAIN_COST}" if test else _MAIN_COST
+            judged.append(missing(identity, test, problems.NO_MAIN_COST))
     return judged
 
 

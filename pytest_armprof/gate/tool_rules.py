@@ -18,16 +18,22 @@ from pytest_armprof.estimates import ratio_of
 from pytest_armprof.gate import problems
 from pytest_armprof.gate.checks import Decision, Result
 from pytest_armprof.gate.problems import Problem
-from pytest_armprof.model import OPERATORS, Benchmark, Measurement
+from pytest_armprof.model import OPERATORS, Benchmark, Measurement, numbered
 from pytest_armprof.units import plural
 
-#: Keys of ``Benchmark.info``: that it is not the main cost, and why each layer is on the CPU.
-SECONDARY, REASONS = "secondary", "reasons"
+#: Keys of ``Benchmark.info``: that it is not the main cost, why each layer is on the CPU, and the
+#: number of inferences that the tool's sum was divided by.
+SECONDARY, REASONS, INFERENCES = "secondary", "reasons", "inferences"
 #: Two metrics that show where a model's work is done. The second is never judged itself.
 CPU_OPERATORS, NPU_MACS = "CPU operators", "NPU MACs"
 
 _SPEED_UNITS = "cycles", "ns"
 _MOST_NAMED = 20
+# A baseline keeps no ``info``, so there the bundled readers' secondary figures are known by name.
+_SECONDARY_ID = re.compile(
+    rf"(?: \((?:[SD]RAM|O(?:n|ff)-chip Flash|{CPU_OPERATORS}|{NPU_MACS}|NPU delegations)\)"
+    r"|Arena \(bytes\))$"
+)
 
 
 def failed(benchmark: Benchmark, reason: str) -> Benchmark:
@@ -51,9 +57,22 @@ def per_inference(samples: Sequence[float], inferences: int) -> Sequence[float]:
     return samples if inferences == 1 else [sample / inferences for sample in samples]
 
 
+def stored_as_sums(new: Sequence[Benchmark]) -> dict[str, Problem]:
+    """Rule 2, for a baseline of an earlier release: by id, the benchmarks that it has as sums."""
+    return {b.id: problems.STORED_AS_SUM for b in new if INFERENCES in b.info}
+
+
+def must_fail(benchmark: Benchmark) -> bool:
+    """Rules 2 to 4: whether it is uncompared in a way that fails even outside strict mode."""
+    broken = problems.STORED_AS_SUM, problems.NO_MAIN_COST, problems.FEWER_MACS
+    return any(benchmark.reason == problem.reason for problem in broken)
+
+
 def lacks_main_cost(compared: Sequence[Benchmark]) -> bool:
     """Rule 3: whether both sides have only secondary figures and set-up in common."""
-    return bool(compared) and all(b.incidental or b.info.get(SECONDARY) for b in compared)
+    return bool(compared) and all(
+        b.incidental or b.info.get(SECONDARY) or _SECONDARY_ID.search(b.id) for b in compared
+    )
 
 
 def checked(
@@ -95,12 +114,18 @@ def checked(
 def with_cpu_layers(
     before: Mapping[str, Measurement], after: Mapping[str, Measurement]
 ) -> dict[str, Measurement]:
-    """``before``, with the CPU layers that earlier releases stored only as parts of the cycles."""
+    """``before``, with the CPU layers of earlier releases as they are now stored.
+
+    Those had each layer's kind in its name, and some listed them only as parts of the cycles.
+    """
     completed = dict(before)
     for new in after.values():
-        if new.metric != CPU_OPERATORS or new.id in before:
+        if new.metric != CPU_OPERATORS:
             continue
-        if (cycles := before.get(f"{_stage_of(new)} (cycles)")) and cycles.parts:
+        if old := before.get(new.id):
+            names = (_layer_of(part) if part.endswith(" on CPU)") else part for part in old.parts)
+            completed[new.id] = replace(old, parts=dict.fromkeys(numbered(names), 1.0))
+        elif (cycles := before.get(f"{_stage_of(new)} (cycles)")) and cycles.parts:
             parts = {_layer_of(part): 1.0 for part in cycles.parts if part.endswith(" on CPU)")}
             completed[new.id] = replace(new, value=len(parts), samples=(len(parts),), parts=parts)
     return completed

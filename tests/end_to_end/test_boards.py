@@ -48,3 +48,11 @@ def test_a_failing_or_stuck_command_and_an_unknown_log_are_explained(project):
     project.pytest().expect(
         1, "3 failed", "no such port", "still running after 0.2 s", "nothing that can be read"
     )
+
+
+def test_a_baseline_of_several_inferences_is_compared_per_inference(project):
+    log = "NPU Inferences : 10\nethosu_pmu_cycle_cntr : {0}0 ({0}.00 per inference)\n"
+    project.write("test_board.py", "def test_log(profiler): profiler.ingest('uart.log', board='b')")
+    project.write("uart.log", log.format(100))
+    project.update()
+    project.gate().expect(0, "1 ok")

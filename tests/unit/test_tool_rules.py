@@ -1,15 +1,20 @@
 """The four rules, on output written here in each tool's layout."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from profiles import ARMNN, EVALKIT, armnn
 
-from pytest_armprof.baselines.sources import parse
+from pytest_armprof.baselines.sources import as_report, parse
 from pytest_armprof.formats import native
 from pytest_armprof.formats.detection import joined
 from pytest_armprof.gate import comparison
-from pytest_armprof.model import parts_of
+from pytest_armprof.gate.boards import BoardLog, judge_board
+from pytest_armprof.gate.values.settings import Settings
+from pytest_armprof.gate.values.tests import CollectedTest
+from pytest_armprof.model import Baseline, Machine, parts_of
 
 
 def read(text):
@@ -341,3 +346,72 @@ def test_files_left_in_a_folder_by_an_earlier_run_are_refused(compare):
     crash = 'Traceback (most recent call last):\n  File "ethosu/vela/vela.py", line 9, in main\n'
     status, printed = compare(folder(), folder() | {"net.log": crash})
     assert (status, "the run failed at line 2" in printed) == (2, True)
+
+
+BOARD = Machine("board", {"board": "board"})
+ARENA_ONLY = "Arena allocation total 100 bytes\n"
+
+
+def on_board(text, baseline=None, *, name="test", is_replaced=False):
+    test, log = CollectedTest(name, None), replace(read(text), machine=BOARD)
+    return judge_board(test, [BoardLog(log)], Settings(Path()), baseline, is_replaced=is_replaced)
+
+
+def stored(text, name="test"):
+    measured = tuple(map(comparison.measurement_of, on_board(text, name=name).gated))
+    return Baseline(
+        name, "2026-01-01T00:00:00Z", BOARD, measured, environment={"pytest-armprof": "0.3"}
+    )
+
+
+def verdicts(judged):
+    return {benchmark.verdict for benchmark in judged.benchmarks}
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(vela_log(), vela_log()), (vela_summary(100), vela_summary(90, macs=10))]
+)
+def test_a_log_that_may_hide_the_cost_fails_its_test_outside_strict_mode(old, new):
+    judged = on_board(new, stored(old)).benchmarks
+    assert {benchmark.verdict for benchmark in judged if benchmark.failed} == {"uncompared"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "can_be_stored"),
+    [
+        (vela_log(), vela_log(100), True),
+        (vela_summary(100), vela_summary(90, macs=10), True),
+        (took(ADD=5, MUL=5) * 3, took(ADD=9, MUL=9), True),
+        (ARENA_ONLY + took(ADD=5), ARENA_ONLY, False),
+        (executorch(100), executorch(0), False),
+    ],
+)
+def test_an_update_is_stopped_by_a_bad_log_but_not_by_the_old_baseline(old, new, can_be_stored):
+    assert "uncompared" in verdicts(on_board(new, stored(old)))
+    updated = verdicts(on_board(new, stored(old), is_replaced=True))
+    assert ("uncompared" not in updated) == can_be_stored
+
+
+def test_a_sum_that_an_earlier_release_stored_cannot_show_a_gain():
+    earlier, slower = replace(stored(executorch(1000)), environment={}), executorch(300, 10)
+    [judged] = on_board(slower, earlier).benchmarks
+    assert (judged.verdict, judged.failed) == ("uncompared", True)
+    assert verdicts(on_board(slower, earlier, is_replaced=True)) == {"new"}
+    assert verdicts(on_board(executorch(1000), earlier)) == {"ok"}
+    assert verdicts(on_board(slower, stored(executorch(1000, 10)))) == {"improved"}
+
+
+def test_cpu_layers_that_an_earlier_release_named_with_their_kind_are_not_new():
+    baseline = stored(vela_layers(a=50, b=0))
+    cycles, layers = baseline.benchmarks
+    layers = replace(layers, parts={"b (Passthrough on CPU)": 1})
+    earlier = replace(baseline, benchmarks=(cycles, layers))
+    assert verdicts(on_board(vela_layers(a=50, b=0), earlier)) == {"ok"}
+    assert "regressed" in verdicts(on_board(vela_layers(a=0, b=50), earlier))
+
+
+def test_each_test_in_a_folder_of_baselines_needs_its_main_cost():
+    logs = {"vela": vela_log(), "arena": ARENA_ONLY, "whole": vela_log(100)}
+    report = as_report([stored(text, name) for name, text in logs.items()])
+    judged = comparison.of_reports(report, report, 0.05).benchmarks
+    assert [b.test for b in judged if b.verdict == "uncompared"] == ["vela", "arena"]
