@@ -35,7 +35,7 @@ class ProblemError(Exception):
 
 
 ACCEPT = "if that is expected of this change, let it through with --armprof-accept"
-FETCH = "run git fetch --unshallow, or check out with fetch-depth: 0"
+_FETCH = "fetch it before the run (git fetch --unshallow, or git lfs fetch for LFS files)"
 _UPDATE = "run pytest --armprof-update, and commit the baselines with the code"
 _SHARE = "if both sides may share it, name it in armprof_shared"
 _PAIR_OR_UPDATE = (
@@ -53,9 +53,6 @@ IN_PROCESS = Problem(
 BASELINE_NAMES_NO_CODE = Problem(
     "the baseline does not say which code it measured", _UPDATE, "waived"
 )
-CLONE_TOO_SHALLOW = Problem(
-    "this clone is too shallow to hold the baseline's code", FETCH, "waived"
-)
 BASELINE_CODE_GONE = Problem(
     "the baseline's snapshot is gone, and no commit holds its code", _UPDATE
 )
@@ -66,9 +63,8 @@ def no_history(why: str) -> Problem:
     return Problem(f"the baseline's snapshot is gone, and there is no git history ({why})", _UPDATE)
 
 
-def no_merge_base(branch: str, *, is_shallow: bool) -> Problem:
-    remedy = FETCH if is_shallow else "name a commit"
-    return Problem(f"this clone has no merge base of {branch} and HEAD", remedy)
+def no_merge_base(branch: str) -> Problem:
+    return Problem(f"{branch} and HEAD have no merge base", "name a commit")
 
 
 def edited_before_commit(label: str) -> Problem:
@@ -84,16 +80,30 @@ def git_failed(message: str) -> Problem:
     return Problem(reason, remedy)
 
 
-def partial_clone(label: str) -> Problem:
-    return Problem(f"this partial clone lacks the files of {label}", "clone without --filter")
+def fetching_off(what: str) -> Problem:
+    return Problem(
+        f"this clone lacks {what}, and fetching is switched off",
+        f"leave out --armprof-no-fetch, or {_FETCH}",
+    )
+
+
+def fetch_failed(what: str, cause: str) -> Problem:
+    return Problem(
+        f"this clone lacks {what}, and fetching failed ({cause or 'no message'})",
+        f"check that the remote has it and that git fetch works without a prompt, or {_FETCH}",
+    )
+
+
+def fetch_timed_out(what: str, seconds: float) -> Problem:
+    return Problem(f"this clone lacks {what}, and fetching took over {seconds:g} s", _FETCH)
 
 
 def file_outside_project(label: str, name: str) -> Problem:
     return Problem(f"{label} has a file outside the project: {name!r}", "compare with other code")
 
 
-def not_fetched(name: str, command: str) -> Problem:
-    return Problem(f"the old {name} is not in this clone", f"run {command}", "missed")
+def not_fetched(name: str, cause: Problem) -> Problem:
+    return Problem(f"the old {name} is missing: {cause.reason}", cause.remedy, "missed")
 
 
 # Giving each side its own build, packages and files.

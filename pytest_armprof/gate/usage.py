@@ -156,9 +156,9 @@ def problems_of(usage: Usage, changes: Changes | None) -> Iterator[Problem]:
     for name in names_of(usage, "working tree"):
         yield problems.opened_working_tree(name)
     files = names_of(usage, "file")
-    for name, command in changes.not_fetched.items():
+    for name, problem in changes.not_fetched.items():
         if any(file == name or file.startswith(f"{name}/") for file in files):
-            yield problems.not_fetched(name, command)
+            yield problem
     if changes.build_inputs:
         for name in _shared_build_outputs(usage, changes):
             yield problems.shared_build(changes.build_inputs, name, changes.build_error)

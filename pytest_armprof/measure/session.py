@@ -21,6 +21,7 @@ from pytest_armprof.sides.assembly import Assembler
 from pytest_armprof.sides.build.builder import Builder
 from pytest_armprof.sides.build.choice import BuildChoice
 from pytest_armprof.sides.cache import Cache
+from pytest_armprof.sides.fetch import Fetcher
 from pytest_armprof.sides.ignored_files import IgnoredFiles
 from pytest_armprof.sides.installation import Installation, Interpreter
 from pytest_armprof.sides.old_code import OldCodeFinder
@@ -55,8 +56,12 @@ class Session:
     _recorders: dict[Sides, UsageRecorder] = field(default_factory=dict)
 
     @cached_property
+    def fetcher(self) -> Fetcher:
+        return Fetcher(self.scratch, is_on=self.settings.fetch)
+
+    @cached_property
     def finder(self) -> OldCodeFinder:
-        return OldCodeFinder(self.project, self.store, self.scratch)
+        return OldCodeFinder(self.project, self.store, self.fetcher)
 
     @cached_property
     def factory(self) -> SideFactory:

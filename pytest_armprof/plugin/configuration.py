@@ -67,6 +67,7 @@ def read_settings(config: pytest.Config) -> Settings:
             accept_slower=updating,
         ),
         pairing=_switch(config, "pairing", True),
+        fetch=_switch(config, "fetch", True),
         fork=_switch(config, "fork", True),
         against=option.armprof_against,
         build=_setting(config, "build", str, None),

@@ -46,6 +46,7 @@ _LISTS = {
 _SWITCHES = {
     "strict": "fail what is uncompared or has no baseline (default: on if CI is set)",
     "pairing": "run the baseline's code beside the current code (default: on)",
+    "fetch": "fetch old code that the clone lacks, into a temporary folder (default: on)",
     "fork": "on Linux, fork the workers from a process that has started up (default: on)",
     "install": "may install what the old side needs, with your installer's settings",
     "fail-inconclusive": "fail a benchmark that could not be decided in time",

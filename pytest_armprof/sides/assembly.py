@@ -59,7 +59,7 @@ class Assembler:
         self._link_shared(root)
         old_versions = {name: str(path) for name, path in (restored or {}).items()}
         copier.copy(list_sources(checkout.to_copy | old_versions, project))
-        add_history(root, project, checkout.commit, self.scratch)
+        add_history(root, project, checkout, self.scratch)
         own = copier.copy(list_sources(checkout.ignored, project), copying.MOST_BYTES)
         copied = {
             name: checkout.to_copy[name] for name in checkout.borrowed & checkout.to_copy.keys()

@@ -10,10 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_armprof.gate import problems
-from pytest_armprof.gate.problems import ProblemError
+from pytest_armprof.gate.problems import Problem, ProblemError
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides.copying import link_within
 from pytest_armprof.sides.digests import Digester, source_text
+from pytest_armprof.sides.git import Repository
 from pytest_armprof.sides.paths import inside, is_relative_name
 from pytest_armprof.sides.project import Project
 from pytest_armprof.sides.snapshot import LEFT_OUT, File
@@ -26,12 +27,13 @@ class Checkout:
     files: set[str] = field(default_factory=set)
     # Those of the files that are not in ``root`` yet, each with the path to copy it from.
     to_copy: dict[str, str] = field(default_factory=dict)
-    # The commit that its git history is to end at.
+    # The commit that its git history is to end at, and where that is if not in the project's.
     commit: str | None = None
+    repository: Repository | None = None
     # Files and submodules that it lacks, and for which it gets the working tree's. The second has
-    # those that are known to differ from the working tree's, with the command that fetches each.
+    # those that are known to differ from the working tree's, with why each was not fetched.
     borrowed: set[str] = field(default_factory=set)
-    not_fetched: dict[str, str] = field(default_factory=dict)
+    not_fetched: dict[str, Problem] = field(default_factory=dict)
     # For a folder that was named as the old code: its own ignored files and folders.
     ignored: dict[str, str] = field(default_factory=dict)
 

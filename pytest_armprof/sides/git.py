@@ -1,4 +1,4 @@
-"""Asking git. Only a checkout of our own is ever written to, and the network is never used."""
+"""Asking git. Only a repository of our own is written to, and only fetch.py uses the network."""
 
 from __future__ import annotations
 
@@ -56,14 +56,6 @@ class Repository:
 
     def is_shallow(self) -> bool:
         return self.text("rev-parse", "--is-shallow-repository") == "true"
-
-    def last_change(self, path: str) -> str | None:
-        """The commit that last changed a file, if the history reaches back far enough to tell."""
-        if not self.commit("HEAD") or self.names("status", "--porcelain", "-z", "--", path):
-            return None
-        commit, *parents = self.text("log", "-1", "--format=%H %P", "--", path).split() or [""]
-        # A shallow clone's oldest commit seems to add every file.
-        return None if not parents and self.is_shallow() else commit or None
 
     def tree(self, commit: str) -> list[TreeEntry]:
         entries = []
@@ -139,6 +131,9 @@ class Repository:
         return subprocess.CompletedProcess(command, git.returncode, printed, errors)
 
 
+def user_environment() -> dict[str, str]:
+    return {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
+
+
 def _environment() -> dict[str, str]:
-    inherited = {k: v for k, v in os.environ.items() if k not in REPOSITORY_VARIABLES}
-    return inherited | _READ_ONLY
+    return user_environment() | _READ_ONLY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from pytest_armprof.baselines.store import Store
@@ -10,11 +11,11 @@ from pytest_armprof.errors import ArmprofError
 from pytest_armprof.gate import problems
 from pytest_armprof.gate.problems import Problem, ProblemError
 from pytest_armprof.model import Baseline, Code
-from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides import checkout, digests, snapshot
 from pytest_armprof.sides.checkout import Checkout
 from pytest_armprof.sides.commit import check_out
 from pytest_armprof.sides.digests import Digester
+from pytest_armprof.sides.fetch import Clone, Fetcher
 from pytest_armprof.sides.git import GitError, Repository
 from pytest_armprof.sides.project import Project
 from pytest_armprof.sides.snapshot import UnusableSnapshotError
@@ -39,28 +40,26 @@ class OldCode:
 
 
 class OldCodeFinder:
-    def __init__(self, project: Project, store: Store, scratch: Scratch) -> None:
-        self._project, self._store, self._scratch = project, store, scratch
+    def __init__(self, project: Project, store: Store, fetcher: Fetcher) -> None:
+        self._project, self._store = project, store
+        self._fetcher, self._scratch = fetcher, fetcher.scratch
         self._checkouts: dict[str, Checkout] = {}
         self._found: dict[Code, OldCode | Problem] = {}
 
     def named(self, target: str, relative_to: Path) -> OldCode:
-        """The code of --armprof-against. A ref wins over a folder of the same name."""
-        repository = self._project.repository
+        """The code of --armprof-against: a ref of the clone, a folder, or a ref of its remote."""
+        repository, folder = self._project.repository, relative_to / target
         try:
-            if repository and (found := self._revision(repository, target)):
+            is_ref = repository and repository.commit(target.partition("...")[0] or "HEAD")
+            if folder.is_dir() and not is_ref:
+                return OldCode(self._folder(folder.resolve(), target))
+            if repository and (found := self._revision(self._fetcher.clone(repository), target)):
                 return found
-            if (relative_to / target).is_dir():
-                return OldCode(self._folder((relative_to / target).resolve(), target))
         except ProblemError as error:
             raise ArmprofError(f"cannot use --armprof-against={target}: {error}") from None
+        advice = "check the spelling"
         if repository is None:
             advice = f"git says: {Repository(self._project.root).why_unreadable()}"
-        elif repository.is_shallow():
-            advice = "this clone is shallow, so fetch it (git fetch origin BRANCH) or "
-            advice += problems.FETCH
-        else:
-            advice = "check the spelling, or fetch it (git fetch origin)"
         raise ArmprofError(f"--armprof-against={target} is neither a commit nor a folder; {advice}")
 
     def working_tree(self) -> OldCode:
@@ -80,17 +79,20 @@ class OldCodeFinder:
                 self._found[code] = problems.git_failed(str(error))
         return self._found[code]
 
-    def _revision(self, repository: Repository, target: str) -> OldCode | None:
+    def _revision(self, clone: Clone, target: str) -> OldCode | None:
         name, dots, other = target.partition("...")
-        commit = repository.commit(name or "HEAD")
-        head = repository.commit(other or "HEAD")
-        if commit is None or (dots and head is None):
+        commit = clone.commit(name or "HEAD")
+        head = clone.commit(other) if other else self._project.head
+        if commit is None:
             return None
-        base = repository.answer("merge-base", commit, head) if head else None
         if dots:
-            if base is None:
-                raise ProblemError(problems.no_merge_base(name, is_shallow=repository.is_shallow()))
-            commit = base
+            if head is None:
+                return None
+            commit = base = clone.merge_base(commit, head)
+            if commit is None:
+                raise ProblemError(problems.no_merge_base(name))
+        else:
+            base = clone.repository.answer("merge-base", commit, head) if head else None
         old = OldCode(self._commit(commit))
         if not commit.startswith(target):
             old.checkout.label = f"{target} ({commit[:7]})"
@@ -113,16 +115,42 @@ class OldCodeFinder:
             return problems.no_history(why)
         if clean_commit:
             return OldCode(self._commit(clean_commit))
+        if unchanged := self._unchanged(code):
+            return OldCode(unchanged)
+        clone, failure = self._fetcher.clone(repository), None
+        if code.commit and not code.dirty:
+            try:
+                return OldCode(self._commit(clone.commit(code.commit) or code.commit))
+            except ProblemError as error:
+                failure = error.problem  # After a squash or a rebase, the remote may lack it too.
         file = self._project.relative(self._store.path_of(baseline))
-        committed = repository.last_change(file) if file else None
+        committed = clone.last_change(file) if file else None
         for commit in filter(None, (committed, recorded)):
             if self._commit(commit).digester.digest(code.sources) == code.digest:
                 return OldCode(self._commit(commit))
         if committed:
             return self._nearest(self._commit(committed), code)
-        if repository.is_shallow():
-            return problems.CLONE_TOO_SHALLOW
-        return problems.BASELINE_CODE_GONE
+        return failure or problems.BASELINE_CODE_GONE
+
+    def _unchanged(self, code: Code) -> Checkout | None:
+        """The working tree, if every file in it is as it was at the update.
+
+        ``code.digest`` covers only Python. A snapshot's name is a digest of all that it holds.
+        """
+        if self._present.digest(code.sources) != code.digest:
+            return None
+        path = self._present_snapshot
+        found = self._unpack(path, code) if path and path.stem == code.snapshot else None
+        return found if found and not found.borrowed else None
+
+    @cached_property
+    def _present(self) -> Digester:
+        return Digester.of(self._project.root, self._project.files)
+
+    @cached_property
+    def _present_snapshot(self) -> Path | None:
+        folder = self._scratch.new_folder("snapshot")
+        return snapshot.take(self._project.root, self._project.files, folder)
 
     def _nearest(self, found: Checkout, code: Code) -> OldCode | Problem:
         """For the commit that holds the baseline, where its code has another digest."""
@@ -133,8 +161,7 @@ class OldCodeFinder:
         if code.outline and digester.digest(code.sources, digests.outline) == code.outline:
             doubt = f"{differs}, in formatting, indentation or imports; an update would settle it."
             return OldCode(found, caveats=(doubt,), is_exact=False)
-        present = Digester.of(self._project.root, self._project.files)
-        if digester.digest(code.sources) == present.digest(code.sources):
+        if digester.digest(code.sources) == self._present.digest(code.sources):
             return problems.edited_before_commit(found.label)
         return OldCode(found, caveats=(f"{differs}; it is the nearest there is.",), is_exact=False)
 
@@ -144,6 +171,9 @@ class OldCodeFinder:
         path = self._store.cache / f"{code.snapshot}.zip"
         if self._project.is_tracked(path):
             return None  # It came with a checkout, so it could hold code that nobody has reviewed.
+        return self._unpack(path, code)
+
+    def _unpack(self, path: Path, code: Code) -> Checkout | None:
         if path.name not in self._checkouts:
             label = (
                 code.commit[:7] if code.commit and not code.dirty else f"snapshot {path.stem[:7]}"
@@ -162,7 +192,7 @@ class OldCodeFinder:
 
     def _commit(self, commit: str) -> Checkout:
         if commit not in self._checkouts:
-            self._checkouts[commit] = check_out(self._project, commit, self._scratch)
+            self._checkouts[commit] = check_out(self._project, commit, self._fetcher)
         return self._checkouts[commit]
 
     def _folder(self, folder: Path, label: str) -> Checkout:

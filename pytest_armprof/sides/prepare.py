@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_armprof.gate import problems
 from pytest_armprof.gate.problems import Problem, ProblemError
 from pytest_armprof.gate.values.changes import Changes
 from pytest_armprof.sides import checkout as checkouts
@@ -146,7 +145,7 @@ class SideFactory:
                 not (NATIVE_SOURCE.fullmatch(file) or BUILD_SCRIPT.fullmatch(file))
                 for file in inputs
             ),
-            not_fetched={n: command for n, command in old.not_fetched.items() if not is_shared(n)},
+            not_fetched={n: problem for n, problem in old.not_fetched.items() if not is_shared(n)},
         )
 
     def _build_both(self, old: Checkout, changed: Collection[str]) -> _Built:
@@ -165,10 +164,10 @@ class SideFactory:
     ) -> tuple[Outputs, ...]:
         if not builds:
             return ()
-        for name, command in checkout.not_fetched.items():
+        for name, problem in checkout.not_fetched.items():
             within = (file for file in checkout.files if file.startswith(f"{name}/"))
             if any(map(NATIVE_SOURCE.fullmatch, within)):
-                raise ProblemError(problems.not_fetched(name, command))
+                raise ProblemError(problem)
         inputs = self._choice.inputs_of(checkout, builds)
         return tuple(self._builder.build(checkout, b, inputs, installation) for b in builds)
 

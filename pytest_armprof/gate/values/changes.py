@@ -41,7 +41,7 @@ class Changes:
     is_wheel_built: bool = False
     pins: tuple[ChangedPin, ...] = ()
     # Submodules and LFS files whose old version is not in the clone, with the command to fetch it.
-    not_fetched: Mapping[str, str] = field(default_factory=dict)
+    not_fetched: Mapping[str, Problem] = field(default_factory=dict)
     # Ignored files that differ from the baseline's digest. The old side has the old version of
     # the restored ones.
     restored: frozenset[str] = frozenset()

@@ -21,6 +21,7 @@ class Settings:
     timeout: float = 600.0
     policy: Policy = field(default_factory=Policy)
     pairing: bool = True
+    fetch: bool = True
     fork: bool = True
     against: str | None = None
     build: str | None = None

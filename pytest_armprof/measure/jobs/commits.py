@@ -87,7 +87,7 @@ class CommitComparer:
         session = self._session
         if commit not in self._commits:
             try:
-                checkout = check_out(session.project, commit, session.scratch)
+                checkout = check_out(session.project, commit, session.fetcher)
                 self._commits[commit] = session.factory.of_commit(checkout, self._touched)
             except ProblemError as error:
                 self._commits[commit] = error.problem

@@ -104,7 +104,7 @@ class Builder:
             # Without git, the sources include the last build, which make would take as up to date.
             if not (root / name).is_symlink() and is_machine_code(checkout.path_of(name)):
                 os.utime(root / name, (0, 0))
-        add_history(root, project, checkout.commit, self.scratch)
+        add_history(root, project, checkout, self.scratch)
 
     def _remove_all_but_outputs(self, root: Path, outputs: Outputs, build: Build) -> None:
         """People upload the cache, and an untracked file may be secret.
