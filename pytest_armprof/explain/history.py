@@ -32,7 +32,10 @@ def gather(folder: Path) -> tuple[list[Series], list[str]]:
         if not path.parent.name.startswith(".cache") and path.is_file()
     }
     found = [(path.stem, report) for path, report in files.items()]
+    notes = []
     if any(isinstance(content, Baseline) for _, content in found):
+        if (repository := Repository.containing(folder)) and repository.is_shallow():
+            notes.append("This clone is shallow. For older baselines, run git fetch --unshallow.")
         found = [*_committed(folder), *((UNCOMMITTED, content) for _, content in found)]
     else:
         found = [
@@ -40,7 +43,7 @@ def gather(folder: Path) -> tuple[list[Series], list[str]]:
         ]
         found.sort(key=lambda entry: getattr(entry[1], "created", None) or "")
     usable = [(label, content) for label, content in found if not isinstance(content, str)]
-    return _series(usable), [f"Left out: {why}" for _, why in found if isinstance(why, str)]
+    return _series(usable), notes + [f"Left out: {why}" for _, why in found if isinstance(why, str)]
 
 
 def _parsed(name: str, content: Path | bytes) -> Report | Baseline | str:

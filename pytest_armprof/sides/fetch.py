@@ -22,7 +22,8 @@ TIME_LIMIT = 120.0
 _MOST_LFS_NAMES = 100
 # The user's settings that say where a remote is, and how to reach it.
 _REMOTE_SETTINGS = re.compile(
-    r"(remote|url|credential|http|ssh|protocol|transfer|lfs)\.|core\.(sshcommand|gitproxy)\n"
+    r"(remote|url|credential|http|ssh|protocol|transfer)\.|lfs\.(?!storage\n)"
+    r"|core\.(sshcommand|gitproxy)\n"
 )
 _NO_PROMPTS = {
     "GIT_TERMINAL_PROMPT": "0",
@@ -197,6 +198,7 @@ class Clone:
     def _ours(self) -> Repository:
         scratch, head = self._fetcher.scratch, self.original.commit("HEAD")
         ours = own_repository.create(scratch.new_folder("fetched"), self.original, head, scratch)
+        ours.text("config", "lfs.storage", "lfs")  # A global setting may name the user's store.
         if head:
             # The remote leaves out what the refs show that we have.
             ours.text("update-ref", "refs/armprof/head", head)
@@ -216,8 +218,7 @@ class Clone:
             if scope not in ("local", "command") and entry in entries:
                 entries.remove(entry)
         entries = [entry for entry in entries if _REMOTE_SETTINGS.match(entry)]
-        entries += ["credential.interactive\nfalse", f"lfs.storage\n{folder / 'lfs'}"]
-        entries += ["lfs.fetchrecentalways\nfalse"]
+        entries += ["credential.interactive\nfalse", "lfs.fetchrecentalways\nfalse"]
         variables = user_environment() | _NO_PROMPTS
         variables.pop("GIT_CONFIG_PARAMETERS", None)
         variables |= {"GIT_DIR": str(folder), "GIT_WORK_TREE": str(self.original.root)}

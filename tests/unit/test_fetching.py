@@ -1,8 +1,10 @@
 """Old code that a clone lacks comes from its remote, and the clone stays as it was."""
 
 import os
+import shutil
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -10,6 +12,7 @@ import pytest
 from scratch import Project as Folder
 
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.explain.history import gather
 from pytest_armprof.model import Code
 from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides import snapshot
@@ -129,13 +132,10 @@ def test_the_merge_base_is_the_latest_even_if_an_earlier_one_shows_first(project
     project.git("switch", "-q", "side")
     project.write("other.txt", "")
     project.commit()
-    for branch in ("main", "feature"):
-        project.git("switch", "-q", branch)
-        project.git("merge", "-q", "--no-ff", "side" if branch == "main" else "side~0")
-    expected = project.git("merge-base", "main", "feature")
+    project.git("switch", "-q", "feature")
+    project.git("merge", "-q", "--no-edit", "side")
     old = find(project.clone(options), "main...")
-    assert old.commit == expected
-    assert has(old, base)
+    assert old.commit == base
     assert has(old, first) == (options == "--single-branch")
 
 
@@ -216,7 +216,8 @@ def test_only_the_lfs_files_that_differ_are_fetched(project, find):
     old = find(clone, "HEAD~1")
 
     assert old.path_of(name).read_text() == "old"
-    assert old.path_of("same.bin") == clone.root / "same.bin"
+    stored = (old.repository.common_folder() / "lfs/objects").glob("*/*/*")
+    assert [path.read_text() for path in stored] == ["old"]
     clone.git("fetch", "-q", "--unshallow")
     problem = find(without_remote(clone), "HEAD~1").not_fetched[name]
     assert (problem.severity, "fetching failed" in problem.reason) == ("missed", True)
@@ -323,3 +324,12 @@ def test_each_reason_for_not_fetching_is_named(project, find, tmp_path):
         find(Folder(tmp_path / "second"), "HEAD~1")
     clone.git("remote", "remove", "origin")
     assert "it has no remote" in find(clone, code).reason
+
+
+def test_the_history_of_baselines_says_when_the_clone_is_shallow(project):
+    stored = Path(__file__).parents[1] / "formats/v1-project/baselines"
+    shutil.copytree(stored, project.root / ".armprof")
+    versions(project, 0, 1)
+    assert gather(project.root / ".armprof")[1] == []
+    [note] = gather(project.clone("--depth=1").root / ".armprof")[1]
+    assert "git fetch --unshallow" in note

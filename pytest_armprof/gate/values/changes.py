@@ -40,7 +40,7 @@ class Changes:
     may_generate_python: bool = False
     is_wheel_built: bool = False
     pins: tuple[ChangedPin, ...] = ()
-    # Submodules and LFS files whose old version is not in the clone, with the command to fetch it.
+    # Submodules and LFS files whose old version is not in the clone, with why it was not fetched.
     not_fetched: Mapping[str, Problem] = field(default_factory=dict)
     # Ignored files that differ from the baseline's digest. The old side has the old version of
     # the restored ones.
