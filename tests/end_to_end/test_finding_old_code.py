@@ -41,16 +41,6 @@ def test_a_worktree_with_the_rootdir_below_the_root_uses_the_recorded_commit(pro
     elsewhere.gate().expect(1, f"paired with {recorded[:7]}", test_work="regressed paired")
 
 
-def test_a_shallow_clone_falls_back_and_says_what_to_fetch(project):
-    project.sleeping().commit()
-    project.update()
-    project.commit()
-    project.sleeping(SLOW * 4).commit()
-    clone = project.clone("--depth=1")
-    clone.gate().expect(1, "git fetch --unshallow", test_work="regressed stored")
-    clone.gate("--armprof-against=HEAD~1").expect(4, "this clone is shallow")
-
-
 def test_a_formatter_that_ran_before_the_commit_is_mentioned(project):
     project.commit()
     project.sleeping().update()

@@ -1,6 +1,5 @@
 """Models, LFS objects, submodules and packages are each side's own, or are accounted for."""
 
-import shlex
 import shutil
 import zipfile
 
@@ -62,7 +61,7 @@ def test_with_no_baseline_what_is_shared_is_a_fact_and_not_a_warning(project):
 
 
 @pytest.mark.programs("git-lfs")
-def test_an_lfs_object_that_is_missing_is_uncompared_until_the_remedy_is_followed(project):
+def test_an_lfs_object_that_is_missing_is_uncompared_unless_it_is_fetched(project):
     model(project.sleeping(), FAST).write("test_work.py", READS_MODEL)
     project.git("init", "-q", "-b", "main")
     project.git("lfs", "install", "--local")
@@ -73,14 +72,13 @@ def test_an_lfs_object_that_is_missing_is_uncompared_until_the_remedy_is_followe
     clone.git("lfs", "install", "--local")
     clone.git("checkout", "-qf", "main")
 
-    run = clone.gate("--armprof-against=HEAD~1", CI="true")
+    run = clone.gate("--armprof-against=HEAD~1", "--armprof-no-fetch", CI="true")
 
     run.expect(1, test_model="uncompared", test_other="ok paired")
-    clone.git(*shlex.split(run.benchmarks["test_model"]["remedy"].removeprefix("run git ")))
     clone.gate("--armprof-against=HEAD~1", "-k", "model").expect(1, test_model="regressed paired")
 
 
-def test_a_shallow_submodule_is_uncompared_until_the_remedy_is_followed(project, tmp_path):
+def test_a_shallow_submodule_is_uncompared_unless_it_is_fetched(project, tmp_path):
     library = Project(tmp_path / "library")
     library.write("work.py", sleeper(FAST))
     library.commit()
@@ -97,9 +95,7 @@ def test_a_shallow_submodule_is_uncompared_until_the_remedy_is_followed(project,
     project.commit()
     clone = project.clone("--recurse-submodules", "--shallow-submodules")
 
-    run = clone.gate("--armprof-against=HEAD~1").expect(1, test_work="uncompared")
-
-    clone.git(*shlex.split(run.benchmarks["test_work"]["remedy"].removeprefix("run git ")))
+    clone.gate("--armprof-against=HEAD~1", "--armprof-no-fetch").expect(1, test_work="uncompared")
     clone.gate("--armprof-against=HEAD~1").expect(1, test_work="regressed paired")
 
 
