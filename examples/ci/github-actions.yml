@@ -15,7 +15,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # The old code comes from the history.
           lfs: true
           submodules: recursive
       - uses: actions/setup-python@v5
@@ -29,9 +28,7 @@ jobs:
           # A pull request's checkout is a merge whose first parent is the base branch.
           BASE: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
           PYTEST_ADDOPTS: ${{ contains(github.event.pull_request.labels.*.name, 'slower-on-purpose') && '--armprof-accept=*' || '' }}
-        run: |
-          git lfs fetch origin "$(git rev-parse "$BASE")"
-          pytest --armprof-only --armprof-against="$BASE" --armprof-install --armprof-html=armprof.html
+        run: pytest --armprof-only --armprof-against="$BASE" --armprof-install --armprof-html=armprof.html
 
       - name: Gate main against the stored baselines
         if: github.event_name == 'push'

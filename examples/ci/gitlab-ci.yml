@@ -2,10 +2,13 @@
 .performance:
   image: python:3.13
   variables:
-    GIT_DEPTH: "0" # The old code comes from the history.
     GIT_SUBMODULE_STRATEGY: recursive
     PYTEST_ADDOPTS: --armprof-only --armprof-install --armprof-html=armprof.html --junitxml=junit.xml
   before_script:
+    - |
+      if git grep -q filter=lfs -- '*.gitattributes'; then
+        command -v git-lfs || (apt-get update && apt-get install -y git-lfs)
+      fi
     - pip install -e . -r requirements-test.txt
   artifacts:
     when: always
@@ -21,11 +24,6 @@ gate-merge-request:
   script:
     # The first is set only where the pipeline tests a merge, and is then that merge's parent.
     - BASE="${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}"
-    - |
-      if git grep -q filter=lfs "$BASE" -- '*.gitattributes'; then
-        command -v git-lfs || (apt-get update && apt-get install -y git-lfs)
-        git lfs fetch origin "$BASE"
-      fi
     - pytest --armprof-against="$BASE"
 
 gate-main:
