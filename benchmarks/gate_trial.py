@@ -1,13 +1,18 @@
 """The paired check beside pytest-benchmark, on the same edits.
 
-Usage: python benchmarks/gate_trial.py quiet|busy [PART=RUNS ...]
+Usage: python benchmarks/gate_trial.py quiet|busy [--shallow] [PART=RUNS ...]
 
+With --shallow, the baselines and each edit are committed, and the gate runs in a new depth-1 clone.
 The peer runs on about five edits of each part, to keep the trial short.
 """
 
+import copy
 import random
+import subprocess
 import sys
+import tempfile
 from collections import Counter
+from pathlib import Path
 from statistics import median
 
 from suite import BODIES, Suite, neighbour
@@ -29,6 +34,33 @@ SPECIAL = {
     "tenth_call": lambda f: TENTH * (f > 1) + SPIN(1),
     "busy_thread": lambda f: THREAD * (f > 1) + SPIN(1),
 }
+
+
+class ShallowSuite(Suite):
+    """It is gated as in a default CI checkout, which has neither history nor a snapshot."""
+
+    def record(self, peer=True):
+        (self.folder / ".gitignore").write_text("__pycache__\n.benchmarks\n")
+        self._git("init", "-q")
+        self._commit()
+        super().record(peer)
+        self._commit()
+
+    def gate(self, *arguments):
+        self._commit()
+        with tempfile.TemporaryDirectory(prefix="armprof-trial-") as folder:
+            self._git("clone", "-q", "--depth=1", self.folder.as_uri(), folder)
+            clone = copy.copy(self)
+            clone.folder = Path(folder)
+            return Suite.gate(clone, *arguments)
+
+    def _commit(self):
+        self._git("add", "-A")
+        self._git("commit", "-q", "--allow-empty", "--no-gpg-sign", "-m", "Change")
+
+    def _git(self, *arguments):
+        identity = "-c", "user.name=Trial", "-c", "user.email=trial@example.invalid"
+        subprocess.run(["git", *identity, *arguments], cwd=self.folder, check=True)
 
 
 def trial(title, suite, runs, factors_for, *options):
@@ -87,7 +119,9 @@ def steady(suite):
     return [name for name, entry in report.items() if entry["detectable"] <= 0.03]
 
 
-def main(condition, *overrides):
+def main(condition, *words):
+    make_suite = ShallowSuite if "--shallow" in words else Suite
+    overrides = [word for word in words if word != "--shallow"]
     runs = {part: int(n) for part, n in (word.split("=") for word in overrides)} or RUNS
 
     def part(name, suite, factors_for, *options):
@@ -95,7 +129,7 @@ def main(condition, *overrides):
         trial(title, suite, runs[name], factors_for, *options)
 
     with neighbour(condition == "busy"):
-        eight = Suite(8)
+        eight = make_suite(8)
         eight.record()
         names = [*eight.bodies]
         if "harmless" in runs:
@@ -106,11 +140,11 @@ def main(condition, *overrides):
             options = "--armprof-threshold=1.5%", "-k", " or ".join(chosen)
             part("three_percent", eight, lambda run: dict.fromkeys(chosen, 1.03), *options)
         if "special" in runs:
-            special = Suite(0, SPECIAL)
+            special = make_suite(0, SPECIAL)
             special.record()
             part("special", special, lambda run: dict.fromkeys(SPECIAL, 1.25))
         if "fifty" in runs:
-            fifty = Suite(50)
+            fifty = make_suite(50)
             fifty.record()
             part("fifty", fifty, lambda run: {})
 
