@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
+from pathlib import Path
 
 from pytest_armprof.model import Machine
 
@@ -21,3 +23,8 @@ def slug(text: str, length: int) -> str:
 
 def short_hash(text: str, length: int = 12) -> str:
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:length]
+
+
+def user_cache() -> Path:
+    given = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+    return Path(given or os.path.expanduser("~/.cache"))

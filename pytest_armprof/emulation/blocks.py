@@ -1,0 +1,24 @@
+"""What one run under QEMU executed, whether the plugin or the log recorded it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Block(NamedTuple):
+    """Consecutive instructions that QEMU translated together, and how often they ran."""
+
+    address: int
+    length: int
+    runs: int
+
+
+@dataclass(frozen=True)
+class Execution:
+    # In the order in which they first ran.
+    blocks: tuple[Block, ...]
+    last_address: int
+    # The path of each shared library, by the address at which its code was mapped.
+    libraries: dict[int, str]
+    started_another_program: bool

@@ -1,0 +1,113 @@
+"""Recognising a command that runs an Arm program under QEMU, or that needs QEMU to run."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from pytest_armprof.emulation.elf import Elf, read_arm_elf
+from pytest_armprof.errors import ArmprofError, UnavailableError
+
+_QEMU = re.compile(r"qemu-(system-|execve-)?(aarch64|aarch64_be|arm|armeb)(-static|w?\.exe)?")
+# These run the rest of their words as a command.
+_LAUNCHERS = {"chrt", "env", "ionice", "nice", "nohup", "setarch", "stdbuf", "taskset", "timeout"}
+# Every other option of QEMU's user mode takes a value.
+_FLAGS = {"h", "help", "version", "singlestep", "one-insn-per-tb", "strace", "perfmap", "jitdump"}
+
+
+@dataclass(frozen=True)
+class ArmCommand:
+    """The words are ``launcher``, ``qemu``, ``options`` and ``guest``, in that order."""
+
+    launcher: tuple[str, ...]
+    qemu: str
+    options: tuple[str, ...]
+    # A Linux program and its arguments. It is empty where QEMU emulates a whole board.
+    guest: tuple[str, ...]
+
+    def values_of(self, *options: str) -> list[str]:
+        pairs = pairwise(self.options)
+        return [value for name, value in pairs if name[:1] == "-" and name.lstrip("-") in options]
+
+
+def arm_command(
+    words: Sequence[str], folder: Path, environment: Mapping[str, str]
+) -> ArmCommand | None:
+    """None for a command that is to be timed as it is."""
+    search_path = os.pathsep.join(str(folder / entry) for entry in os.get_exec_path(environment))
+
+    def locate(word: str) -> str | None:
+        return word if os.path.dirname(word) else shutil.which(word, path=search_path)
+
+    has_launcher = os.path.basename(words[0]) in _LAUNCHERS
+    for index, word in enumerate(words if has_launcher else words[:1]):
+        launcher, rest = tuple(words[:index]), tuple(words[index + 1 :])
+        if named := _QEMU.fullmatch(os.path.basename(word)):
+            is_board = named[1] == "system-"
+            if not (qemu := locate(word)) or not (folder / qemu).is_file():
+                raise _missing_qemu(f"{word} is not installed", is_board=is_board)
+            split = len(rest) if is_board else _start_of_guest(rest)
+            if not is_board and not rest[split:]:
+                raise ArmprofError(f"{word} is given no program to run; name one after its options")
+            return ArmCommand(launcher, qemu, rest[:split], rest[split:])
+        if (path := locate(word)) and os.path.isfile(folder / path):
+            if os.path.basename(word) in _LAUNCHERS:
+                continue
+            if (program := read_arm_elf(folder / path)) is None or _runs_natively(program):
+                return None
+            return ArmCommand(launcher, _qemu_for(program, word, search_path), (), (path, *rest))
+    return None
+
+
+def _start_of_guest(words: Sequence[str]) -> int:
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        if words[index] == "--":
+            return index + 1
+        index += 1 if words[index].lstrip("-") in _FLAGS else 2
+    return index
+
+
+def _runs_natively(program: Elf) -> bool:
+    machine = platform.machine()
+    if sys.platform != "linux" or program.is_for_microcontroller:
+        return False
+    if machine != "aarch64":
+        return machine.startswith("arm") and not program.is_aarch64
+    # Many 64-bit cores have no 32-bit mode, and the kernel then refuses this personality.
+    probe = "setarch linux32 true"
+    return (
+        program.is_aarch64 or not subprocess.run(probe, shell=True, capture_output=True).returncode
+    )
+
+
+def _qemu_for(program: Elf, name: str, search_path: str) -> str:
+    if program.is_for_microcontroller:
+        raise ArmprofError(
+            f"{name} is firmware for a Cortex-M, so QEMU must be told the board, as in "
+            f"['qemu-system-arm', '-M', 'mps3-an547', '-nographic', '-semihosting', "
+            f"'-kernel', {name!r}]"
+        )
+    target = "aarch64" if program.is_aarch64 else "arm"
+    for qemu in (f"qemu-{target}", f"qemu-execve-{target}", f"qemu-{target}-static"):
+        if found := shutil.which(qemu, path=search_path):
+            return found
+    raise _missing_qemu(f"{name} is an Arm program, and qemu-{target} is not installed")
+
+
+def _missing_qemu(problem: str, *, is_board: bool = False) -> UnavailableError:
+    if is_board:
+        return UnavailableError(f"{problem}; install QEMU, as with apt install qemu-system-arm")
+    if sys.platform != "linux":
+        return UnavailableError(
+            f"{problem}; QEMU runs Linux programs only on Linux, so run it there"
+        )
+    return UnavailableError(f"{problem}; install QEMU, as with apt install qemu-user")

@@ -1,0 +1,154 @@
+"""Running an Arm command once, and counting its instructions by function."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pytest_armprof.emulation.blocks import Execution
+from pytest_armprof.emulation.commands import ArmCommand
+from pytest_armprof.emulation.elf import Elf, read_arm_elf
+from pytest_armprof.emulation.functions import (
+    Counts,
+    Image,
+    count_by_function,
+    image_at,
+    images_of_process,
+)
+from pytest_armprof.emulation.isolation import (
+    StablePaths,
+    default_sysroot,
+    options_to_hide_environment,
+)
+from pytest_armprof.emulation.qemu import Qemu, Run
+from pytest_armprof.errors import ArmprofError
+
+DEFAULT_TIMEOUT = 60.0
+_LINES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Counted:
+    counts: Counts
+    stdout: str
+    stderr: str
+    used_plugin: bool
+
+
+def count_instructions(
+    command: ArmCommand,
+    folder: Path,
+    env: Mapping[str, str],
+    *,
+    root: Path,
+    timeout: float = DEFAULT_TIMEOUT,
+    use_plugin: bool = True,
+) -> Counted:
+    """``env`` is all that a Linux guest gets, and ``root`` is the project's folder."""
+    # Not $TMPDIR, whose length differs between the sides and between hosts.
+    parent = "/tmp" if os.name == "posix" and os.access("/tmp", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix="armprof-qemu-", dir=parent) as scratch:
+        paths = StablePaths(Path(scratch), root)
+        prepared = replace(command, options=tuple(map(paths.shorten, command.options)))
+        process = _LinuxProcess(command, folder, env) if command.guest else None
+        if process:
+            prepared = process.isolate(prepared, paths)
+        # The guest's variables are in the same order, whichever of them the host has too.
+        environment = {name: value for name, value in os.environ.items() if name not in env}
+        environment |= {name: paths.shorten(env[name]) for name in sorted(env)}
+        qemu = Qemu(prepared, folder, environment, timeout, Path(scratch))
+        run = (qemu.run_with_plugin() if use_plugin else None) or qemu.run_with_log()
+        run = replace(run, stdout=paths.restore(run.stdout), stderr=paths.restore(run.stderr))
+        images = process.images(run.execution) if process else _firmware(command, folder)
+    counts = count_by_function(run.execution.blocks, images)
+    if problem := _problem(run, command, images, timeout):
+        name = command.guest[0] if command.guest else os.path.basename(command.qemu)
+        streams = (text.strip().splitlines() for text in (run.stdout, run.stderr))
+        lines = (line[:300] for stream in streams for line in stream[-_LINES_SHOWN:])
+        raise ArmprofError("\n    ".join([f"{name} {problem}", *lines]))
+    return Counted(counts, run.stdout, run.stderr, run.used_plugin)
+
+
+class _LinuxProcess:
+    """The files that QEMU's user mode loads for a command."""
+
+    def __init__(self, command: ArmCommand, folder: Path, env: Mapping[str, str]) -> None:
+        self._folder, self._env, name = folder, env, command.guest[0]
+        if (program := read_arm_elf(folder / name)) is None:
+            state = "is not an Arm ELF file" if (folder / name).exists() else "does not exist"
+            raise ArmprofError(f"{name} {state}; check that it is built, and with an Arm compiler")
+        self._program = program
+        named = [{**os.environ, **env}.get("QEMU_LD_PREFIX"), *command.values_of("L")][-1]
+        self._sysroot = named or default_sysroot(program)
+        self._loader = self._read(program.interpreter) if program.interpreter else None
+        if program.interpreter and self._loader is None:
+            raise ArmprofError(
+                f"{name} needs {program.interpreter}, which is not on this machine; set "
+                "QEMU_LD_PREFIX to the toolchain's sysroot, or link with -static"
+            )
+
+    def isolate(self, command: ArmCommand, paths: StablePaths) -> ArmCommand:
+        name, *arguments = map(paths.shorten, command.guest)
+        # These come first, so that the command's own options replace them.
+        options = [*options_to_hide_environment(command, self._env), "-seed", "1", "-0", name]
+        if self._sysroot:
+            options += ["-L", self._sysroot]
+        program = name if self._loader else str(paths.copy_of(self._program.path))
+        options += [option for option in command.options if option != "--"]
+        return replace(command, options=tuple(options), guest=(program, *arguments))
+
+    def images(self, execution: Execution) -> list[Image]:
+        found = {address: self._read(path) for address, path in execution.libraries.items()}
+        libraries = {address: library for address, library in found.items() if library}
+        return images_of_process(self._program, self._loader, libraries, execution.blocks)
+
+    def _read(self, path: str) -> Elf | None:
+        """QEMU looks for an absolute path in the sysroot first."""
+        places = [f"{self._sysroot}{path}"] if self._sysroot and os.path.isabs(path) else []
+        files = (read_arm_elf((self._folder / place).resolve()) for place in (*places, path))
+        return next(filter(None, files), None)
+
+
+def _firmware(command: ArmCommand, folder: Path) -> list[Image]:
+    names = command.values_of("kernel", "bios")
+    for device in command.values_of("device"):
+        names += (name.replace(",,", ",") for name in re.findall(r",file=((?:[^,]|,,)+)", device))
+    files = (read_arm_elf(folder / name) for name in names)
+    return [Image(file) for file in files if file]
+
+
+def _problem(run: Run, command: ArmCommand, images: list[Image], timeout: float) -> str | None:
+    """What went wrong, and the next step."""
+    address = run.execution.last_address
+    image = image_at(images, address)
+    place = image.name_at(address) if image else f"the code at {address:#x}"
+    if run.status is None:
+        steps = ["if it only needs longer, raise timeout="]
+        if not command.guest:
+            steps.insert(0, "firmware must end QEMU, as with -semihosting and a call to exit()")
+        if not run.used_plugin:
+            steps.append("counting is far faster with a C compiler and a QEMU that has plugins")
+        return f"was still running after {timeout:g} s, in {place}; {'; '.join(steps)}"
+    if not run.execution.blocks:
+        return (
+            f"ran no emulated instruction, and QEMU exited with status {run.status}; check "
+            "QEMU's options, and do not use an accelerator such as KVM"
+        )
+    if run.status < 0:
+        cause = (
+            "locked up" if "Lockup" in run.stderr else f"died of {signal.strsignal(-run.status)}"
+        )
+        return (
+            f"{cause} in {place}; check that it was built for the emulated CPU, or debug it with "
+            f"QEMU's {'-g 1234' if command.guest else '-s -S'} and gdb"
+        )
+    if run.status:
+        return f"exited with status {run.status}, from {place}; it must exit 0 to be measured"
+    if run.execution.started_another_program:
+        return "starts another program, which cannot be counted; measure that one directly"
+    return None

@@ -1,0 +1,92 @@
+"""Sharing the instructions that ran among the functions of the program and its libraries."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_armprof.emulation.blocks import Block
+from pytest_armprof.emulation.demangling import function_name
+from pytest_armprof.emulation.elf import Elf
+from pytest_armprof.emulation.vectors import InstructionSet, count_vector_instructions
+
+_UNKNOWN = "(no symbol)"
+_SMALLEST_PAGE = 4096
+
+
+@dataclass(frozen=True)
+class Counts:
+    """By function, leaving out what it calls: its instructions, and the vector ones among them."""
+
+    instructions: dict[str, int]
+    vector_instructions: dict[str, int]
+
+    @property
+    def total(self) -> int:
+        return sum(self.instructions.values())
+
+
+@dataclass(frozen=True)
+class Image:
+    """An ELF file in memory. ``bias`` is what was added to its addresses when it was loaded."""
+
+    elf: Elf
+    bias: int = 0
+    is_counted: bool = True
+
+    def holds(self, address: int) -> bool:
+        address -= self.bias
+        return any(s.address <= address < s.address + s.size for s in self.elf.code_segments)
+
+    def name_at(self, address: int) -> str:
+        symbol = self.elf.function_at(address - self.bias)
+        return function_name(symbol.name) if symbol else f"(other code in {self.elf.path.name})"
+
+    def vector_instructions_in(self, block: Block) -> int:
+        address = block.address - self.bias
+        symbol = self.elf.function_at(address)
+        instruction_set: InstructionSet = "A64"
+        if not self.elf.is_aarch64:
+            if symbol is None:
+                return 0  # Only a symbol says whether the code is Thumb.
+            instruction_set = "T32" if symbol.is_thumb else "A32"
+        code = self.elf.code_at(address, 4 * block.length)
+        return count_vector_instructions(code, block.length, instruction_set)
+
+
+def images_of_process(
+    program: Elf, loader: Elf | None, libraries: Mapping[int, Elf], blocks: Sequence[Block]
+) -> list[Image]:
+    """The dynamic loader's work depends on the host's folders, so it is not counted."""
+    images = []
+    for address, library in libraries.items():
+        for segment in library.code_segments[:1]:
+            images.append(
+                Image(library, address - segment.address // _SMALLEST_PAGE * _SMALLEST_PAGE)
+            )
+    if loader and blocks:
+        images.append(Image(loader, blocks[0].address - (loader.entry & ~1), is_counted=False))
+    # The program is moved by whole pages, and runs from its entry point.
+    for block in blocks:
+        bias = block.address - (program.entry & ~1)
+        if bias % _SMALLEST_PAGE == 0 and image_at(images, block.address) is None:
+            return [Image(program, bias), *images]
+    return images
+
+
+def image_at(images: Sequence[Image], address: int) -> Image | None:
+    return next((image for image in images if image.holds(address)), None)
+
+
+def count_by_function(blocks: Iterable[Block], images: Sequence[Image]) -> Counts:
+    instructions, vector_instructions = Counter[str](), Counter[str]()
+    for block in blocks:
+        image = image_at(images, block.address)
+        if image is None:
+            instructions[_UNKNOWN] += block.length * block.runs
+        elif image.is_counted:
+            name = image.name_at(block.address)
+            instructions[name] += block.length * block.runs
+            vector_instructions[name] += image.vector_instructions_in(block) * block.runs
+    return Counts(dict((+instructions).most_common()), dict(+vector_instructions))

@@ -1,0 +1,83 @@
+"""Giving the guest the same environment and paths of the same length, wherever it is run.
+
+A C library's work depends on the length of each string that it is started with, and on the
+alignment of the stack and heap that follows from them.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_armprof.emulation.commands import ArmCommand
+from pytest_armprof.emulation.elf import Elf
+
+
+class StablePaths:
+    """Links to the project and the temporary folder, from a folder whose name has one length."""
+
+    def __init__(self, scratch: Path, root: Path) -> None:
+        self._scratch, self._root = scratch, root.resolve()
+        varying = {str(folder) for folder in (root, self._root, tempfile.gettempdir())} - {"/"}
+        starts = "|".join(map(re.escape, sorted(varying, key=len, reverse=True)))
+        # A whole word, or a value within it, as in --model=PATH or loader,file=PATH.
+        self._path = re.compile(rf"(?<![^=:,])({starts})(?![^/:,])[^:,]*")
+        self._folders: dict[str, str] = {}
+
+    def shorten(self, word: str) -> str:
+        """The word, with a link in place of the folder of each path that may vary."""
+        return self._path.sub(self._link, word) if os.name == "posix" else word
+
+    def restore(self, text: str) -> str:
+        """What the guest printed, with the paths that the test gave it."""
+        for folder, link in self._folders.items():
+            text = text.replace(link, folder)
+        return text
+
+    def copy_of(self, program: Path) -> Path:
+        """A static C library reads the program's real path as it starts, so a link will not do.
+
+        The project's other files are linked beside the copy, for a program that looks for them.
+        """
+        program = program.resolve()
+        source = self._root if program.is_relative_to(self._root) else program.parent
+        target = self._scratch / "project"
+        for name in program.relative_to(source).parts:
+            target.mkdir()
+            for entry in source.iterdir():
+                if entry.name != name:
+                    (target / entry.name).symlink_to(entry)
+            source, target = source / name, target / name
+        shutil.copy(program, target)
+        return target
+
+    def _link(self, path: re.Match[str]) -> str:
+        folder = path[0]
+        while not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        if folder not in self._folders:
+            link = self._scratch / f"{len(self._folders):04}"
+            link.symlink_to(folder)
+            self._folders[folder] = str(link)
+        return self._folders[folder] + path[0].removeprefix(folder)
+
+
+def options_to_hide_environment(command: ArmCommand, given: Mapping[str, str]) -> list[str]:
+    """QEMU itself keeps the host's variables. The guest gets only those that the test gave."""
+    assignments = [*command.launcher, *os.environ.get("QEMU_SET_ENV", "").split(",")]
+    kept = {*given, *(word.partition("=")[0] for word in assignments if "=" in word)}
+    hidden = [name for name in os.environ if name not in kept and "," not in name]
+    return ["-U", ",".join(hidden)] if hidden else []
+
+
+def default_sysroot(program: Elf) -> str | None:
+    """Where a cross toolchain keeps the program's dynamic loader, if the host has none."""
+    if program.interpreter is None or os.path.exists(program.interpreter):
+        return None
+    loader = program.interpreter.lstrip("/")
+    toolchains = sorted(Path("/usr").glob("a*-linux-*"))
+    return next((str(folder) for folder in toolchains if (folder / loader).exists()), None)

@@ -1,0 +1,119 @@
+"""Starting QEMU with the plugin, or with its log, and waiting for it to end."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pytest_armprof.emulation.blocks import Execution
+from pytest_armprof.emulation.commands import ArmCommand
+from pytest_armprof.emulation.log import ITEMS_TO_COUNT, read_log
+from pytest_armprof.emulation.plugin import (
+    API_VERSIONS,
+    compiled_plugin,
+    plugin_options,
+    with_counted_blocks,
+)
+from pytest_armprof.errors import ArmprofError
+
+# The version of the plugin that each QEMU has loaded in this process.
+_accepted_versions: dict[str, int] = {}
+
+
+@dataclass(frozen=True)
+class Run:
+    # None if it was killed at the time limit.
+    status: int | None
+    stdout: str
+    stderr: str
+    execution: Execution
+    used_plugin: bool = False
+
+
+@dataclass(frozen=True)
+class Qemu:
+    command: ArmCommand
+    folder: Path
+    environment: Mapping[str, str]
+    timeout: float
+    scratch: Path
+
+    def run_with_plugin(self) -> Run | None:
+        """None if the plugin cannot be compiled or loaded. The guest has then not been started."""
+        qemu, counts = self.command.qemu, self.scratch / "counts"
+        for version in [_accepted_versions[qemu]] if qemu in _accepted_versions else API_VERSIONS:
+            if (plugin := compiled_plugin(version, self.scratch)) is None:
+                continue
+            run = self._run(plugin_options(plugin, counts))
+            if execution := with_counted_blocks(run.execution, counts):
+                _accepted_versions[qemu] = version
+                return replace(run, execution=execution, used_plugin=True)
+        return None
+
+    def run_with_log(self) -> Run:
+        return self._run(
+            ["-d", f"{ITEMS_TO_COUNT},strace" if self.command.guest else ITEMS_TO_COUNT]
+        )
+
+    def _run(self, options: list[str]) -> Run:
+        if sys.platform == "win32":
+            (path := self.scratch / "log").touch()
+            ending = self._wait(self._start([*options, "-D", str(path)]))
+            with path.open("rb") as log:
+                return Run(*ending, read_log(log))
+        # A pipe, since the log of a long run would fill a disk.
+        reading, writing = os.pipe()
+        with open(reading, "rb") as log, ThreadPoolExecutor(1) as pool:
+            try:
+                process = self._start([*options, "-D", f"/dev/fd/{writing}"], pass_fds=[writing])
+            finally:
+                os.close(writing)
+            execution = pool.submit(read_log, log)
+            return Run(*self._wait(process), execution.result())
+
+    def _start(self, options: list[str], **more: Any) -> subprocess.Popen[str]:
+        command = self.command
+        # Ours come last, so that they replace any options for a log that the command has.
+        words = [*command.launcher, command.qemu, *command.options, *options]
+        try:
+            return subprocess.Popen(
+                [*words, "--", *command.guest] if command.guest else words,
+                cwd=self.folder,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                **more,
+            )
+        except OSError as error:
+            raise ArmprofError(f"cannot run {words[0]}: {error}; check the command") from None
+
+    def _wait(self, process: subprocess.Popen[str]) -> tuple[int | None, str, str]:
+        try:
+            stdout, stderr = process.communicate(timeout=self.timeout)
+        except subprocess.TimeoutExpired:
+            _kill_with_children(process)
+            stdout, stderr = process.communicate()
+            return None, stdout, stderr
+        except BaseException:
+            _kill_with_children(process)
+            raise
+        return process.returncode, stdout, stderr
+
+
+def _kill_with_children(process: subprocess.Popen[str]) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(process.pid).children(recursive=True):
+            child.kill()
+    process.kill()
