@@ -149,6 +149,8 @@ def _problem(run: Run, command: ArmCommand, images: list[Image], timeout: float)
         )
     if run.status:
         return f"exited with status {run.status}, from {place}; it must exit 0 to be measured"
+    if not all(block.length for block in run.execution.blocks):
+        return "left a log that cannot be read; install a C compiler and a QEMU that has plugins"
     if run.execution.started_another_program:
         return "starts another program, which cannot be counted; measure that one directly"
     return None

@@ -6,8 +6,8 @@ import mmap
 import os
 import struct
 from bisect import bisect_right
-from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +40,7 @@ class Section(NamedTuple):
     link: int
 
 
-@dataclass(frozen=True)
-class Symbol:
+class Symbol(NamedTuple):
     name: str
     start: int
     end: int
@@ -90,7 +89,7 @@ class Elf:
         attributes = (s for s in self._sections if s.kind == _SHT_ARM_ATTRIBUTES)
         return any(_M_PROFILE in self._data[s.offset : s.offset + s.size] for s in attributes)
 
-    @property
+    @cached_property
     def code_segments(self) -> list[Segment]:
         return [s for s in self._segments if s.kind == _PT_LOAD and s.flags & _PF_X]
 
@@ -102,7 +101,7 @@ class Elf:
         return b""
 
     def function_at(self, address: int) -> Symbol | None:
-        index = bisect_right(self._functions, address, key=lambda symbol: symbol.start) - 1
+        index = bisect_right(self._functions, address, key=attrgetter("start")) - 1
         if index >= 0 and address < self._functions[index].end:
             return self._functions[index]
         return None
@@ -124,6 +123,7 @@ class Elf:
     def _code_symbols(self) -> list[tuple[int, bool, tuple[int, bool], str, int, bool]]:
         """Rows that sort by address, with the plainest of a function's names first."""
         rows = []
+        code = {i: s for i, s in enumerate(self._sections) if s.flags & _SHF_EXECINSTR}
         layout = self._format("IIIBxH", "IBxHQQ")
         for table in (s for s in self._sections if s.kind in (_SHT_SYMTAB, _SHT_DYNSYM)):
             names_at = self._sections[table.link].offset
@@ -132,12 +132,11 @@ class Elf:
                     name_at, info, index, value, size = row
                 else:
                     name_at, value, size, info, index = row
-                if info & 15 not in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC):
+                if index not in code or info & 15 not in (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC):
                     continue
-                section = self._sections[index if index < len(self._sections) else 0]
-                name = self._text_at(names_at + name_at)
+                section, name = code[index], self._text_at(names_at + name_at)
                 # Names such as $t and $d only mark where code and data begin.
-                if section.flags & _SHF_EXECINSTR and name and not name.startswith("$"):
+                if name and not name.startswith("$"):
                     start, underscores = value & ~1, len(name) - len(name.lstrip("_"))
                     rank = underscores, info >> 4 == _STB_WEAK
                     end = start + size if size else section.address + section.size

@@ -11,10 +11,12 @@ from pytest_armprof.emulation.blocks import Block, Execution
 # "op" lists a block's instructions whether or not QEMU has a disassembler that knows them.
 ITEMS_TO_COUNT = "op,exec,nochain"
 
+# On a board, "op" gives only an instruction's offset in its page, which may be as small as this.
+_SMALLEST_PAGE = 1024
 _INSTRUCTION = re.compile(rb" ---- ([0-9a-f]+)")
 # A system call is logged in pieces, so another thread's entry can begin in the middle of a line.
 _TRACE = re.compile(rb"Trace \d+: (\S+) \[\w+/(\w+)/")
-_STOPPED = re.compile(rb"Stopped execution of TB chain before (\S+) ")
+_STOPPED = re.compile(rb"Stopped execution of TB chain before (\S+) \[(\w+)\]")
 _OPEN = re.compile(rb'\d open(?:at)?\([^"]*"(.*)".*\) = (\d+)$')
 _MAP_CODE = re.compile(rb"\d mmap2?\(.*PROT_EXEC.*,(\d+),\w+\) = (0x\w+)$")
 _EXEC = re.compile(rb"\d execve(at)?\(")
@@ -22,57 +24,57 @@ _EXEC = re.compile(rb"\d execve(at)?\(")
 
 def read_log(lines: Iterable[bytes]) -> Execution:
     reader = _Reader()
-    runs, last_run = reader.runs, b""
+    known_lines, last_run = reader.known_lines, [0, 0, 0]
     for line in lines:
         # Nearly every line says that a known block ran again.
-        if line in runs:
-            runs[line] += 1
-            last_run = line
-        elif reader.read_new(line):
-            last_run = line
-    return reader.execution(last_run)
+        if block := known_lines.get(line) or reader.read_new(line):
+            if not reader.is_repeating:
+                block[2] += 1
+            last_run, reader.is_repeating = block, False
+    blocks = tuple(map(Block._make, reader.blocks.values()))
+    return Execution(blocks, last_run[0], reader.libraries, reader.started_another_program)
 
 
 class _Reader:
     def __init__(self) -> None:
-        # By the line that says that it ran: each block's address and length, and its runs.
-        self._blocks: dict[bytes, tuple[int, int]] = {}
-        self.runs: dict[bytes, int] = {}
-        # The length of the latest translation at each address, and the address of the last one.
+        # Each block's address, length and runs, by its addresses in the host and in the guest.
+        self.blocks: dict[tuple[bytes, int], list[int]] = {}
+        self.known_lines: dict[bytes, list[int]] = {}
+        self.libraries: dict[int, str] = {}
+        self.started_another_program = False
+        # QEMU runs a device access again in a block of its own, which a plugin is not told of.
+        self.is_repeating = False
+        # The length of the latest block that was translated at each offset in a page.
         self._lengths: dict[int, int] = {}
         self._translating: int | None = None
-        # One of each block's lines, by the address of its translation in the host.
-        self._line_of: dict[bytes, bytes] = {}
         self._open_files: dict[bytes, bytes] = {}
-        self._libraries: dict[int, str] = {}
-        self._started_another_program = False
 
-    def read_new(self, line: bytes) -> bool:
-        """Whether the line says that a block ran."""
+    def read_new(self, line: bytes) -> list[int] | None:
+        """The block that ran, if the line says that one did."""
         if b"execve" in line and _EXEC.search(line):
-            self._started_another_program = True
+            self.started_another_program = True
         if trace := _TRACE.search(line):
-            address = int(trace[2], 16)
-            self._blocks[line] = address, self._lengths.get(address, 0)
-            self.runs[line], self._line_of[trace[1]] = 1, line
-            return True
+            self.known_lines[line] = self._block(trace)
+            return self.known_lines[line]
         if instruction := _INSTRUCTION.match(line):
             if self._translating is None:
-                self._translating = int(instruction[1], 16)
+                self._translating = int(instruction[1], 16) % _SMALLEST_PAGE
                 self._lengths[self._translating] = 0
             self._lengths[self._translating] += 1
         elif line.rstrip().endswith(b"OP:"):
             self._translating = None
-        elif (stopped := _STOPPED.search(line)) and stopped[1] in self._line_of:
+        elif line.startswith(b"cpu_io_recompile: rewound"):
+            self.is_repeating = True
+        elif stopped := _STOPPED.search(line):
             # An interrupt came first, so the block that was announced did not run.
-            self.runs[self._line_of[stopped[1]]] -= 1
+            self._block(stopped)[2] -= 1
         elif opened := _OPEN.search(line):
             self._open_files[opened[2]] = opened[1]
         elif mapped := _MAP_CODE.search(line):
-            self._libraries[int(mapped[2], 16)] = os.fsdecode(self._open_files.get(mapped[1], b""))
-        return False
+            self.libraries[int(mapped[2], 16)] = os.fsdecode(self._open_files.get(mapped[1], b""))
+        return None
 
-    def execution(self, last_run: bytes) -> Execution:
-        blocks = tuple(Block(*self._blocks[line], runs) for line, runs in self.runs.items())
-        last_address = self._blocks[last_run][0] if last_run else 0
-        return Execution(blocks, last_address, self._libraries, self._started_another_program)
+    def _block(self, entry: re.Match[bytes]) -> list[int]:
+        address = int(entry[2], 16)
+        length = self._lengths.get(address % _SMALLEST_PAGE, 0)
+        return self.blocks.setdefault((entry[1], address), [address, length, 0])

@@ -9,7 +9,7 @@ from typing import Literal
 
 InstructionSet = Literal["A64", "A32", "T32"]
 
-# An instruction is a vector instruction if, for some pair, its bits under the mask are the value.
+# A vector instruction's bits under one of these masks are that mask's value. No two pairs overlap.
 _MASKS_AND_VALUES: dict[InstructionSet, tuple[tuple[int, int], ...]] = {
     "A64": (
         (0x9E000000, 0x0E000000),  # NEON arithmetic
@@ -27,8 +27,10 @@ _MASKS_AND_VALUES: dict[InstructionSet, tuple[tuple[int, int], ...]] = {
     "T32": (
         (0xEF000000, 0xEF000000),  # NEON and Helium arithmetic
         (0xFF100000, 0xF9000000),  # NEON loads and stores
-        (0xFC000E00, 0xFC000C00),  # NEON dot products and matrix products
-        (0xEC000E00, 0xEC000E00),  # The rest of Helium, in the space of coprocessors 14 and 15
+        (0xFE000E00, 0xFC000C00),  # NEON dot products and matrix products
+        (0xFF000E00, 0xFE000C00),  # The same, by element
+        (0xEE000E00, 0xEC000E00),  # Helium loads and stores
+        (0xEF000E00, 0xEE000E00),  # The rest of Helium
     ),
 }
 # The first halfword of a Thumb instruction is at least this if a second one follows.
@@ -37,9 +39,9 @@ _FIRST_WIDE_HALFWORD = 0xE800
 
 def count_vector_instructions(code: bytes, length: int, instruction_set: InstructionSet) -> int:
     """How many of the first ``length`` instructions in ``code`` are vector instructions."""
+    encodings = list(islice(_encodings(code, instruction_set), length))
     patterns = _MASKS_AND_VALUES[instruction_set]
-    encodings = islice(_encodings(code, instruction_set), length)
-    return sum(any(word & mask == value for mask, value in patterns) for word in encodings)
+    return len([word for mask, value in patterns for word in encodings if word & mask == value])
 
 
 def _encodings(code: bytes, instruction_set: InstructionSet) -> Iterator[int]:

@@ -82,7 +82,7 @@ def test_32_bit_neon_is_told_from_scalar_floating_point(mode, use_plugin):
 @both_ways
 def test_helium_is_counted_exactly_on_a_board(use_plugin):
     source = """
-        .syntax unified; .thumb; .global main; .type main, %function
+        .syntax unified; .thumb; .space 5000; .global main; .type main, %function
         main: movs r1, #100; sub r2, sp, #16
         1: vldrb.8 q1, [r2]; vmladava.s8 r0, q1, q1; vadd.i32 q0, q0, q1; vadd.f32 s0, s0, s1
         subs r1, #1; bne 1b; movs r0, #0; bx lr
