@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -38,6 +39,8 @@ static struct counts {
 } *counts;
 static uint64_t capacity;
 static int is_parallel;
+/* Counting starts again at the block that is this far from the first, unless that is 0. */
+static int64_t start_offset;
 
 static const struct syscall_numbers {
     int64_t mmap, execve, execveat;
@@ -61,6 +64,12 @@ static void on_translation(uint64_t id, struct qemu_plugin_tb *tb) {
         struct block *block = &counts->blocks[index];
         block->address = qemu_plugin_tb_vaddr(tb);
         block->length = qemu_plugin_tb_n_insns(tb);
+        if (start_offset && block->address == counts->blocks[0].address + start_offset) {
+            start_offset = 0;
+            for (uint64_t earlier = 0; earlier < index; earlier++) {
+                counts->blocks[earlier].runs = 0;
+            }
+        }
         qemu_plugin_register_vcpu_tb_exec_cb(tb, on_run, 0 /* It reads no registers. */, block);
     }
 }
@@ -96,7 +105,7 @@ static void on_syscall_return(uint64_t id, unsigned cpu, int64_t number, int64_t
     }
 }
 
-/* QEMU's information begins with the target's name. The one argument is counts=PATH. */
+/* QEMU's information begins with the target's name. The arguments are counts=PATH,start=OFFSET. */
 int qemu_plugin_install(uint64_t id, const char *const *target_name, int argc, char **argv) {
     int file = open(strchr(argv[0], '=') + 1, O_RDWR);
     off_t size = lseek(file, 0, SEEK_END);
@@ -106,6 +115,7 @@ int qemu_plugin_install(uint64_t id, const char *const *target_name, int argc, c
         return 1;
     }
     capacity = (size - sizeof *counts) / sizeof(struct block);
+    start_offset = atoll(strchr(argv[1], '=') + 1);
     counts->is_installed = 1;
     numbers = strstr(*target_name, "aarch64") ? &aarch64_numbers : &arm_numbers;
     pthread_atfork(on_fork, NULL, NULL);

@@ -61,7 +61,8 @@ def count_instructions(
         # The guest's variables are in the same order, whichever of them the host has too.
         environment = {name: value for name, value in os.environ.items() if name not in env}
         environment |= {name: paths.shorten(env[name]) for name in sorted(env)}
-        qemu = Qemu(prepared, folder, environment, timeout, Path(scratch))
+        start_offset = process.start_offset if process else 0
+        qemu = Qemu(prepared, folder, environment, timeout, Path(scratch), start_offset)
         run = (qemu.run_with_plugin() if use_plugin else None) or qemu.run_with_log()
         run = replace(run, stdout=paths.restore(run.stdout), stderr=paths.restore(run.stderr))
         images = process.images(run.execution) if process else _firmware(command, folder)
@@ -91,6 +92,12 @@ class _LinuxProcess:
                 f"{name} needs {program.interpreter}, which is not on this machine; set "
                 "QEMU_LD_PREFIX to the toolchain's sysroot, or link with -static"
             )
+
+    @property
+    def start_offset(self) -> int:
+        """A static C library does the loader's work itself, and that differs between QEMUs."""
+        init = None if self._loader else self._program.init_address
+        return init - (self._program.entry & ~1) if init else 0
 
     def isolate(self, command: ArmCommand, paths: StablePaths) -> ArmCommand:
         name, *arguments = map(paths.shorten, command.guest)

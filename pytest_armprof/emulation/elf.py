@@ -32,6 +32,7 @@ class Segment(NamedTuple):
 
 
 class Section(NamedTuple):
+    name_at: int
     kind: int
     flags: int
     address: int
@@ -67,13 +68,13 @@ class Elf:
     def __init__(self, path: Path, data: mmap.mmap, *, is_aarch64: bool) -> None:
         self.path, self.is_aarch64 = path, is_aarch64
         self._data, self._is_64_bit = data, data[4] == 2
-        header = self._format("24xIII6x4H", "24xQQQ6x4H").unpack_from(data)
-        self.entry, segments_at, sections_at, _, segments, _, sections = header
+        header = self._format("24xIII6x5H", "24xQQQ6x5H").unpack_from(data)
+        self.entry, segments_at, sections_at, _, segments, _, sections, self._names = header
         rows = self._table(self._format("III4xI4xI4x", "IIQQ8xQ16x"), segments_at, segments)
         if not self._is_64_bit:
             rows = [(kind, flags, *place) for kind, *place, flags in rows]
         self._segments = [Segment(*row) for row in rows]
-        rows = self._table(self._format("4x6I12x", "4xI4QI20x"), sections_at, sections)
+        rows = self._table(self._format("7I12x", "II4QI20x"), sections_at, sections)
         self._sections = [Section(*row) for row in rows]
 
     @property
@@ -83,6 +84,13 @@ class Elf:
             if segment.kind == _PT_INTERP:
                 return self._text_at(segment.offset)
         return None
+
+    @property
+    def init_address(self) -> int | None:
+        """Of the code that a C library calls when it is set up, before any constructor."""
+        names_at = self._sections[self._names].offset if self._names < len(self._sections) else 0
+        found = (s for s in self._sections if self._text_at(names_at + s.name_at) == ".init")
+        return next((section.address for section in found), None)
 
     @property
     def is_for_microcontroller(self) -> bool:

@@ -22,8 +22,8 @@ _MAP_CODE = re.compile(rb"\d mmap2?\(.*PROT_EXEC.*,(\d+),\w+\) = (0x\w+)$")
 _EXEC = re.compile(rb"\d execve(at)?\(")
 
 
-def read_log(lines: Iterable[bytes]) -> Execution:
-    reader = _Reader()
+def read_log(lines: Iterable[bytes], start_offset: int = 0) -> Execution:
+    reader = _Reader(start_offset)
     known_lines, last_run = reader.known_lines, [0, 0, 0]
     for line in lines:
         # Nearly every line says that a known block ran again.
@@ -36,7 +36,8 @@ def read_log(lines: Iterable[bytes]) -> Execution:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, start_offset: int) -> None:
+        self._start_offset = start_offset
         # Each block's address, length and runs, by its addresses in the host and in the guest.
         self.blocks: dict[tuple[bytes, int], list[int]] = {}
         self.known_lines: dict[bytes, list[int]] = {}
@@ -76,5 +77,10 @@ class _Reader:
 
     def _block(self, entry: re.Match[bytes]) -> list[int]:
         address = int(entry[2], 16)
+        first = next(iter(self.blocks.values()), None)
+        if first and self._start_offset and address == first[0] + self._start_offset:
+            self._start_offset = 0
+            for earlier in self.blocks.values():
+                earlier[2] = 0
         length = self._lengths.get(address % _SMALLEST_PAGE, 0)
         return self.blocks.setdefault((entry[1], address), [address, length, 0])

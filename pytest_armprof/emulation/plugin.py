@@ -52,12 +52,12 @@ def compiled_plugin(api_version: int, scratch: Path) -> Path | None:
         return built.replace(folder / name)
 
 
-def plugin_options(plugin: Path, counts: Path) -> list[str]:
+def plugin_options(plugin: Path, counts: Path, start_offset: int) -> list[str]:
     """QEMU's options for loading the plugin. This creates the sparse file of counts."""
     with counts.open("wb") as file:
         file.truncate(_HEADER.size + _MOST_BLOCKS * _BLOCK.size)
     values = [str(path).replace(",", ",,") for path in (plugin, counts)]
-    return ["-plugin", "file={},counts={}".format(*values), "-d", "plugin"]
+    return ["-plugin", "file={},counts={},start={}".format(*values, start_offset), "-d", "plugin"]
 
 
 def with_counted_blocks(logged: Execution, counts: Path) -> Execution | None:

@@ -46,6 +46,8 @@ class Qemu:
     environment: Mapping[str, str]
     timeout: float
     scratch: Path
+    # If not 0, what runs before the code this far from the entry point is not counted.
+    start_offset: int = 0
 
     def run_with_plugin(self) -> Run | None:
         """None if the plugin cannot be compiled or loaded. The guest has then not been started."""
@@ -53,7 +55,7 @@ class Qemu:
         for version in [_accepted_versions[qemu]] if qemu in _accepted_versions else API_VERSIONS:
             if (plugin := compiled_plugin(version, self.scratch)) is None:
                 continue
-            run = self._run(plugin_options(plugin, counts))
+            run = self._run(plugin_options(plugin, counts, self.start_offset))
             if execution := with_counted_blocks(run.execution, counts):
                 _accepted_versions[qemu] = version
                 return replace(run, execution=execution, used_plugin=True)
@@ -69,7 +71,7 @@ class Qemu:
             (path := self.scratch / "log").touch()
             ending = self._wait(self._start([*options, "-D", str(path)]))
             with path.open("rb") as log:
-                return Run(*ending, read_log(log))
+                return Run(*ending, read_log(log, self.start_offset))
         # A pipe, since the log of a long run would fill a disk.
         reading, writing = os.pipe()
         with open(reading, "rb") as log, ThreadPoolExecutor(1) as pool:
@@ -77,7 +79,7 @@ class Qemu:
                 process = self._start([*options, "-D", f"/dev/fd/{writing}"], pass_fds=[writing])
             finally:
                 os.close(writing)
-            execution = pool.submit(read_log, log)
+            execution = pool.submit(read_log, log, self.start_offset)
             return Run(*self._wait(process), execution.result())
 
     def _start(self, options: list[str], **more: Any) -> subprocess.Popen[str]:

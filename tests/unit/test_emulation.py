@@ -124,6 +124,16 @@ def test_neither_the_folder_nor_the_hosts_variables_move_the_count(tmp_path, mon
 
 
 @needs_qemu
+@both_ways
+@pytest.mark.parametrize("linking", ["-static", "-static-pie", "-pie"])
+def test_constructors_are_counted_and_the_c_librarys_start_is_not(linking, use_plugin):
+    source = '__attribute__((constructor)) void early(void) { asm("nop"); } int main(void) {}'
+    counts = count(build(A64, source, linking), use_plugin=use_plugin).counts.instructions
+    assert (counts["early"], counts["main"]) == (2, 2)
+    assert not [name for name in counts if name == "_dl_non_dynamic_init" or "ld-linux" in name]
+
+
+@needs_qemu
 def test_a_shared_librarys_functions_are_named_and_its_loading_is_not_counted(tmp_path):
     library = "int twice(int n) { return 2 * n; }"
     build(A64, library, "-shared", "-fPIC", name="libtwice.so")
