@@ -12,6 +12,9 @@ Method = Literal["paired", "stored", "direct"]
 DetailMode = Literal["events-only", "details-with-events", "details-only"]
 
 TIME = "time"
+# What a command under an emulator has in place of its time, and the vector instructions among them.
+EMULATED, EMULATED_VECTOR = "emulated_instructions", "vector_instructions"
+INSTRUCTIONS = "instructions"
 # The time of the first call, where the calls after it find their work done.
 FIRST_TIME = "first_call"
 # In this unit 0 is a valid reading. In any other, 0 means that the counter has stopped.
@@ -217,6 +220,8 @@ class Measurement:
     call: Signature | None = None
     # Whether the test fixed the number of calls, so that they may not have been warm.
     counted: bool = False
+    # For a count of instructions: how many of each function's were vector instructions.
+    vector_parts: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -28,3 +28,11 @@ def short_hash(text: str, length: int = 12) -> str:
 def user_cache() -> Path:
     given = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
     return Path(given or os.path.expanduser("~/.cache"))
+
+
+def cache_folder() -> Path:
+    return (user_cache() / "pytest-armprof").absolute()
+
+
+def qemu_plugin_folder() -> Path:
+    return cache_folder() / "qemu"

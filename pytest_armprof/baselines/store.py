@@ -16,7 +16,7 @@ from pytest_armprof.errors import ArmprofError
 from pytest_armprof.formats import native
 from pytest_armprof.formats.files import cannot_write, check_writable, write_all
 from pytest_armprof.formats.json_text import InvalidFileError
-from pytest_armprof.model import Baseline, Machine, Measurement
+from pytest_armprof.model import EMULATED, Baseline, Machine, Measurement
 from pytest_armprof.names import short_hash, slug
 
 _LOCK_SECONDS = 120
@@ -58,12 +58,17 @@ class Store:
         return [baseline for group in self._by_test.values() for baseline in group]
 
     def find(self, test: str, machine: Machine) -> Baseline | None:
-        """This machine's baseline; else another's, whose code can still be paired with."""
-        return max(
-            self._by_test.get(test, ()),
-            key=lambda found: (found.machine.name == machine.name, found.recorded),
-            default=None,
-        )
+        """This machine's times; else the latest counts, which hold on any machine.
+
+        Failing those it is another machine's times, whose code can still be paired with.
+        """
+
+        def rank(found: Baseline) -> tuple[bool, bool, str, bool]:
+            is_ours = found.machine.name == machine.name
+            is_count = all(measured.metric == EMULATED for measured in found.benchmarks)
+            return is_ours and not is_count, is_count, found.recorded, is_ours
+
+        return max(self._by_test.get(test, ()), key=rank, default=None)
 
     def path_of(self, baseline: Baseline) -> Path:
         known = self._paths.get((baseline.machine.name, baseline.test))

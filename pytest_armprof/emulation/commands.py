@@ -39,7 +39,7 @@ class ArmCommand:
 
 
 def arm_command(
-    words: Sequence[str], folder: Path, environment: Mapping[str, str]
+    words: Sequence[str], folder: Path, environment: Mapping[str, str], *, even_on_arm: bool = False
 ) -> ArmCommand | None:
     """None for a command that is to be timed as it is."""
     search_path = os.pathsep.join(str(folder / entry) for entry in os.get_exec_path(environment))
@@ -61,7 +61,9 @@ def arm_command(
         if (path := locate(word)) and os.path.isfile(folder / path):
             if os.path.basename(word) in _LAUNCHERS:
                 continue
-            if (program := read_arm_elf(folder / path)) is None or _runs_natively(program):
+            if (program := read_arm_elf(folder / path)) is None:
+                return None
+            if not even_on_arm and _runs_natively(program):
                 return None
             return ArmCommand(launcher, _qemu_for(program, word, search_path), (), (path, *rest))
     return None

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from pytest_armprof.emulation.blocks import Block, Execution
 from pytest_armprof.errors import ArmprofError
-from pytest_armprof.names import short_hash, user_cache
+from pytest_armprof.names import qemu_plugin_folder, short_hash
 
 # QEMU 9 to 11.0 accept the first, and earlier releases the second.
 API_VERSIONS = (2, 1)
@@ -31,15 +31,16 @@ def compiled_plugin(api_version: int, scratch: Path) -> Path | None:
     """None if it cannot be compiled here. It is put in ``scratch`` if the cache is read-only."""
     host = sys.platform, platform.machine(), platform.libc_ver()
     digest = short_hash(repr((_SOURCE.read_bytes(), host)))
-    folder = (user_cache() / "pytest-armprof").absolute()
-    name = f"qemu-counter-{api_version}-{digest}.so"
+    folder = qemu_plugin_folder()
+    name = f"counter-{api_version}-{digest}.so"
     if os.path.exists(folder / name):
         return folder / name
     compiler = next(filter(None, map(shutil.which, _COMPILERS)), None)
     if compiler is None or sys.platform == "win32":
         return None
     with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        folder.mkdir(exist_ok=True)
     if not os.access(folder, os.W_OK):
         folder = scratch
     command = [compiler, "-O2", "-shared", "-fPIC", "-pthread", f"-DAPI_VERSION={api_version}"]

@@ -15,7 +15,15 @@ from pytest_armprof.gate.matching import Group
 from pytest_armprof.gate.policy import glob_matches
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.values.samples import Sample, log_ratios
-from pytest_armprof.model import FIRST_TIME, TIME, Baseline, Measurement, parent_in
+from pytest_armprof.model import (
+    EMULATED,
+    FIRST_TIME,
+    INSTRUCTIONS,
+    TIME,
+    Baseline,
+    Measurement,
+    parent_in,
+)
 from pytest_armprof.profiling.repeating import WHOLE
 
 # A process gives only one sample of a first call, so its threshold is at least this.
@@ -90,6 +98,11 @@ class MeasuredBenchmark:
             parts=fastest.parts(self.path, self.metric),
             call=self.own.signature,
             counted=bool(self.own.calibration.rounds),
+            vector_parts={
+                path: count
+                for path, count in fastest.vector_parts.items()
+                if self.path in (WHOLE, path)
+            },
         )
 
 
@@ -118,7 +131,11 @@ class Benchmarks:
             signature = call.signature if own is paired else matched.old_of.get(call.signature)
             self.all += self._of_call(call, paired_calls[signature] if signature else None)
         if not any(call.pairs for call in paired.calls) and not self._test.is_old_code_named:
-            gated = (m.id for m in self._stored.values() if m.metric in self._test.thresholds)
+            gated = (
+                m.id
+                for m in self._stored.values()
+                if m.metric in (EMULATED, *self._test.thresholds)
+            )
             self.removed = [name for name in gated if name not in self._matched_ids]
 
     @cached_property
@@ -162,7 +179,7 @@ class Benchmarks:
                     not_paired=self._why_not_paired(paired, scopes),
                     stored=self._stored_value(base, scopes, metric),
                     replaced=self._replaced.get(_id(base, path, metric)),
-                    is_exact=metric in self._test.settings.simulated,
+                    is_exact=metric in self._test.settings.simulated or (paired or own).is_exact,
                 )
                 found.append(benchmark)
             # An instrument need not read every kernel. If it read nothing, keep one benchmark,
@@ -172,6 +189,11 @@ class Benchmarks:
 
     def _thresholds(self, own: CallHistory, paired: CallHistory | None) -> dict[str, float]:
         thresholds = self._test.thresholds
+        if own.call.counter:
+            # An instrument that the run asks of every test would only read the emulator.
+            return {
+                m: t for m, t in thresholds.items() if m in (TIME, *self._test.collected.gate_on)
+            }
         if own.calibration.rounds:
             # Use the old side's time, or a slowdown would tighten its own limit.
             first = paired.pairs[0][0] if paired and paired.pairs else own.new_samples[0]
@@ -215,7 +237,7 @@ class Benchmarks:
                         scopes=Group((), (path,)),
                         own=call,
                         budget=budget,
-                        is_exact=metric in test.settings.simulated,
+                        is_exact=metric in test.settings.simulated or call.is_exact,
                         has_only_budget=True,
                     )
 
@@ -243,7 +265,7 @@ class Benchmarks:
         return self._with_named(call, sample.outermost, sample.paths())
 
     def _stored_paths(self, call: CallHistory, base: str) -> _GatedPaths:
-        timed = (m.id for m in self._stored.values() if m.metric == TIME)
+        timed = (m.id for m in self._stored.values() if m.metric in (TIME, EMULATED))
         paths = [name.removeprefix(f"{base}::") for name in timed if name.startswith(f"{base}::")]
         if call.calibration.by_scopes:
             outermost = [path for path in paths if not parent_in(paths, path)]
@@ -270,7 +292,13 @@ class Benchmarks:
         return None
 
 
+def unit_of(call: CallHistory) -> str:
+    return INSTRUCTIONS if call.call.counter else "ns"
+
+
 def budget_applies(limit: Limit, call: CallHistory, path: str) -> bool:
+    if not limit.metric and not limit.fits(unit_of(call)):
+        return False
     outermost = call.new_samples[0].outermost
     if not limit.path:
         return path in outermost

@@ -14,7 +14,7 @@ from pytest_armprof.gate.history import TestHistory
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.stored import Backstop, Replaced, Stored
 from pytest_armprof.gate.usage import TestUsage
-from pytest_armprof.model import FIRST_TIME
+from pytest_armprof.model import EMULATED, FIRST_TIME
 
 # With fewer calls than this, a call that may not be repeated is still cold.
 _CALLS_TO_WARM_UP = 5
@@ -103,7 +103,8 @@ class TestChecks:
         test, stored, threshold = self._test, benchmark.stored, benchmark.threshold
         if benchmark.metric == FIRST_TIME or benchmark.has_only_budget:
             return None
-        if benchmark.replaced:
+        is_count = bool(benchmark.own.call.counter)
+        if benchmark.replaced and (benchmark.replaced.metric == EMULATED) == is_count:
             return Replaced(benchmark.replaced, threshold)
         lost_old_side = benchmark.not_paired and isinstance(by_pairs, Problem)
         was_paired = bool(benchmark.pairs) and not lost_old_side
@@ -113,7 +114,11 @@ class TestChecks:
             return None
         if stored is None:
             return problems.NO_BASELINE
-        if problem := test.baseline_problem or self._edit_since_baseline(benchmark):
+        if (stored.metric == EMULATED) != is_count:
+            return problems.BASELINE_IN_OTHER_UNIT
+        # A count of instructions is the same on every class of machine.
+        other_machine = None if is_count else test.baseline_problem
+        if problem := other_machine or self._edit_since_baseline(benchmark):
             return problem
         if benchmark.own.calibration.one_thread:
             return problems.OTHER_THREAD_COUNT

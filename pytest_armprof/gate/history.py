@@ -92,6 +92,17 @@ class CallHistory:
             for old, old_call, sample in paired
         )
 
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether it counts its own cost, and on each side every call gave the same count."""
+        new = [(s.call, s.new) for s in self.samples]
+        old = [(s.old_call, s.old) for s in self.samples if s.old_call and s.old]
+        return bool(self.call.counter) and all(
+            call.first_count == sample.value(WHOLE) == side[0][0].first_count
+            for side in (old, new)
+            for call, sample in side
+        )
+
     @property
     def is_crowded(self) -> bool:
         return 2 * sum(sample.crowded for sample in self.new_samples) >= len(self.samples)
@@ -123,7 +134,8 @@ class Series:
             call = earlier or CallHistory((), self.problem)
             call = replace(call, samples=(*call.samples, sample))
             if result.old and not sample.old and not call.problem:
-                call = replace(call, problem=problem or unmatched)
+                why = problems.COUNTED_ON_ONE_SIDE if sample.has_other_unit else None
+                call = replace(call, problem=problem or why or unmatched)
             if earlier:
                 updated[earlier] = call
             else:

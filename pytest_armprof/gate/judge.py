@@ -6,14 +6,23 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from pytest_armprof.gate import matching, notes, problems, reported_values, stored, verdict
-from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names
+from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names, unit_of
 from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
 from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
 from pytest_armprof.gate.history import CallHistory, TestHistory
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.tests import Test
-from pytest_armprof.model import WHOLE_TEST, Baseline, Benchmark, Signature, Span
+from pytest_armprof.gate.vectorisation import lost_vector_instructions
+from pytest_armprof.model import (
+    INSTRUCTIONS,
+    WHOLE_TEST,
+    Baseline,
+    Benchmark,
+    Explanation,
+    Signature,
+    Span,
+)
 from pytest_armprof.profiling.repeating import Timings
 from pytest_armprof.units import quantity
 
@@ -110,9 +119,20 @@ def _judge_benchmark(
         return verdict.conclude(benchmark, results, caveats, invalid)
     benchmark = _with_values(benchmark, measured, results, checks)
     benchmark = verdict.conclude(benchmark, results, caveats, invalid)
+    if measured.own.call.counter and benchmark.verdict == "regressed":
+        benchmark = replace(benchmark, cause=_lost_vectors(benchmark, measured))
     facts = (*benchmark.notes, *notes.notes_on(benchmark, measured, results, checks))
     probes = stored.probes_at(measured.measurement, benchmark.new or 1)
     return replace(benchmark, notes=tuple(dict.fromkeys(facts)), probes=probes)
+
+
+def _lost_vectors(benchmark: Benchmark, measured: MeasuredBenchmark) -> Explanation | None:
+    old = measured.stored.vector_parts if measured.stored else {}
+    if benchmark.pairs:
+        old = measured.pairs[0][0].vector_parts
+    return lost_vector_instructions(
+        benchmark, measured.path, old, measured.measurement.vector_parts
+    )
 
 
 def _with_values(
@@ -199,9 +219,15 @@ def _unmatched_budget(test: Test, calls: tuple[CallHistory, ...]) -> str | None:
         return None
     samples = [sample for call in calls for sample in call.new_samples]
     for limit in test.collected.budget:
-        units = ["ns"]
+        own_units = [unit_of(call) for call in calls]
+        units = ["ns"] if limit.metric else [*filter(limit.fits, own_units)] or own_units
         if limit.metric and not is_tail(limit.metric):
             units = [s.counters[limit.metric].unit for s in samples if limit.metric in s.counters]
+        if INSTRUCTIONS in units and limit.unit == "ns" and not limit.metric:
+            return (
+                "its budget is a time, but under QEMU only instructions are measured; state it in "
+                "those, as in budget='2000000 instructions'"
+            )
         if not all(map(limit.fits, units)):
             return (
                 f"the budget of {quantity(limit.amount, limit.unit)} is in a unit that was not "

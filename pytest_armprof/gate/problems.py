@@ -174,6 +174,11 @@ UNMATCHED_CALL = Problem(
     "the test's calls changed, and nothing says which of the old ones this is",
     "give each call a name=",
 )
+COUNTED_ON_ONE_SIDE = Problem(
+    "one side is an Arm program that is counted under QEMU, and the other is timed",
+    ACCEPT,
+    "missed",
+)
 OTHER_PARAMETERS = Problem(
     "its parameters have other values in the old code, so the sides would do different work",
     f"keep the values in the test code; {ACCEPT}",
@@ -231,6 +236,10 @@ UNNAMED_STORED_CALLS = Problem(
 WARMER_BASELINE = Problem(
     "its baseline is of repeated calls, which are warmer than the few that the test asks for",
     "run pytest --armprof-update",
+)
+BASELINE_IN_OTHER_UNIT = Problem(
+    "one of it and its baseline is a time, and the other a count of instructions under QEMU",
+    "run pytest --armprof-update on this class of machine",
 )
 OTHER_THREAD_COUNT = Problem(
     "its native threads were held to one, which the baseline's were not",

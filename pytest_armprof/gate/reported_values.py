@@ -39,6 +39,7 @@ def with_new_values(
     one_thread = measured.own.calibration.one_thread
     return replace(
         benchmark,
+        metric=new.metric,
         unit=new.unit,
         new=new.value,
         new_samples=new.samples,
@@ -63,7 +64,7 @@ def with_paired_values(
     return replace(
         benchmark,
         pairs=len(measured.pairs),
-        consecutive_calls=longest_run if metric == TIME else 0,
+        consecutive_calls=longest_run if benchmark.metric == TIME else 0,
         old=shown,
         new=median(new),
         old_samples=old,

@@ -75,7 +75,8 @@ def _wanted_calls(checks: TestChecks, suspects: int) -> set[CallHistory]:
     wanted = {
         call
         for call in history.own.calls
-        if len(call.samples) < min_rounds or _needs_screening(call, checks.usage.is_untouched)
+        if not call.is_exact
+        and (len(call.samples) < min_rounds or _needs_screening(call, checks.usage.is_untouched))
     }
     for benchmark, results in checks.results(suspects):
         if results and is_slower(results[0]):

@@ -8,7 +8,7 @@ from statistics import geometric_mean, median, median_high
 
 from pytest_armprof.estimates import ratio_of
 from pytest_armprof.gate.checks import ENOUGH_TO_FAIL, Decision, More, Result, Samples
-from pytest_armprof.model import TIME, Measurement, Verdict
+from pytest_armprof.model import EMULATED, TIME, Measurement, Verdict
 from pytest_armprof.units import percent
 
 # The allowance for noise that remains after scaling by the probes: the least and the most for time
@@ -176,6 +176,10 @@ def _decide(
 
 
 def _noise(old: Measurement, processes: Sequence[Measurement], lenient: bool) -> float:
+    if old.metric == EMULATED:
+        # Such counts vary only where the program's own work does.
+        sides = old.samples, [process.value for process in processes]
+        return max(ratio_of(min(values), max(values)) - 1 for values in sides)
     spread = max(old.spread, median(process.spread for process in processes))
     on_cpu = min(max(0.3 + spread, _LEAST_CPU_NOISE), _MOST_CPU_NOISE)
     least = _LEAST_WAITING_NOISE if old.metric == TIME else _LEAST_COUNTING_NOISE

@@ -41,6 +41,7 @@ def first_calibration(test: Test, call: ReachedCall) -> Calibration:
         threshold=test.thresholds[TIME],
         first_call=call.first_call,
         has_parts=call.has_parts,
+        counter=call.counter,
         by_scopes=bool(call.scopes),
         is_whole_test=call.signature.key == WHOLE_TEST,
         instruments=tuple(name for name in test.instruments if name not in read_elsewhere),
@@ -66,6 +67,8 @@ class Batches:
 
     def sample(self, earlier: Sample | None) -> list[Sample]:
         """One sample for each side. ``earlier`` spares a slow call its extra passes."""
+        if counter := self.calibration.counter:
+            return [passes.of_own_counter(timer, counter) for timer in self.timers]
         if self.calibration.rounds:
             return self._sample_counted_call()
         is_presumed = self._warm_up()

@@ -54,7 +54,7 @@ def _instruments_for(request: Request, result: RoundResult) -> set[str]:
     simulated = names & request.test.settings.simulated
     wanted = set()
     # A simulator gives the same count each time, so one round of it is enough.
-    if result.samples and not request.series.results:
+    if any(not sample.call.counter for sample in result.samples) and not request.series.results:
         wanted |= simulated
     if any(sample.calibration.rounds for sample in result.samples):
         wanted |= names - simulated
@@ -77,7 +77,7 @@ def _take(
 ) -> list[Sample]:
     if rounds := batches.calibration.rounds:
         return passes.of_counted_call(batches.timers, rounds, name)
-    if is_simulated:
+    if is_simulated and not batches.calibration.counter:
         return passes.simulated(batches.timers, batches.calibration, name)
     return [Sample() for _ in batches.timers]
 

@@ -109,6 +109,15 @@ def of_counted_call(timers: Sequence[Timer], rounds: int, instrument: str) -> li
     return [with_pass(empty, instrument, profile, rounds) for profile in profiles]
 
 
+def of_own_counter(timer: Timer, counter: str) -> Sample:
+    """One call, whose counts take the place of its times."""
+    profile = timer.inspect(1, None, timeline=False)
+    counts = {path: node.counters[counter].value for path, node in paths_of(profile.tree).items()}
+    batch = Batch(counts, elapsed=profile.tree[0].total)
+    untimed = replace(profile.tree[0], total=0, min=0, median=0, max=0)
+    return Sample(batches=(batch,), probes=({},), profile=Profile((untimed,)), counter=counter)
+
+
 def simulated(timers: Sequence[Timer], calibration: Calibration, instrument: str) -> list[Sample]:
     """Passes under a simulator. A slow call gets one. A quick call gets three, after a warm-up."""
     calls = 1 if calibration.is_whole_test else calibration.iterations or 1

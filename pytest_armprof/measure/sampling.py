@@ -155,6 +155,8 @@ class Sampler:
             elif right and old_samples and right.key in old_samples:
                 old_call, old_sample = old_samples[right.key]
                 samples[key] = replace(sample, old=old_sample, old_call=old_call)
+                if old_call.counter != sample.call.counter:
+                    samples[key] = replace(sample, old=None, old_call=None, has_other_unit=True)
         old.finish()
         new.finish()
         if old_run.collected and old_run.finished.outcome == "failed" and matched.added:
@@ -174,6 +176,8 @@ class Sampler:
         old_call: ReachedCall | None,
         old: RunningTest | None,
     ) -> CallSample:
+        if old_call and old_call.counter != call.counter:
+            return replace(self._sample(call, new, None, None), has_other_unit=True)
         earlier = self._history_of(call.signature)
         if earlier and old_call and not self._is_paired_as_before(earlier, old_call):
             earlier = None
@@ -197,7 +201,7 @@ class Sampler:
             calibration, like = first_calibration(self._test, call), known.get(call.signature.key)
             # The same key may be another call, whose calibration could be a million times off.
             if like and not call.rounds and call.first_call < 10 * like.call.first_call:
-                calibration = replace(like.calibration, rounds=0)
+                calibration = replace(like.calibration, rounds=0, counter=call.counter)
             [sample] = self._take_samples(Batches([old.worker], calibration, self._rng), None)
             samples[call.signature.key] = call, _completed(sample, call, old.worker.has_children())
         self._workers.stop(old=True)

@@ -16,11 +16,10 @@ from pytest_armprof.gate.problems import ProblemError
 from pytest_armprof.gate.values.tests import CollectedTest
 from pytest_armprof.measure.jobs.commits import CommitComparer
 from pytest_armprof.model import Benchmark
-from pytest_armprof.names import short_hash
+from pytest_armprof.names import cache_folder, short_hash
 from pytest_armprof.plugin.run import Run
 from pytest_armprof.reports import text
 from pytest_armprof.sides import ancestry
-from pytest_armprof.sides.cache import cache_folder
 from pytest_armprof.sides.digests import Digester
 from pytest_armprof.sides.git import Repository
 from pytest_armprof.units import listed, plural

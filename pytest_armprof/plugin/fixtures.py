@@ -94,6 +94,8 @@ class FixtureProfiler(Profiler):
             instruments=[i for i in instruments if i.name not in elsewhere and not in_worker],
         )
         self._item = item
+        units = [limit.unit for limit in marked.get("budget", ()) if not limit.metric]
+        self._needs_counts = bool(marked.get("gate")) or any(unit != "ns" for unit in units)
         self._calls: dict[str, Signature] = {}
         self._ingested: list[BoardLog] = []
         self._modules = 0
@@ -195,8 +197,12 @@ class FixtureProfiler(Profiler):
             is_command=call.is_command,
             family=call.family,
             size=call.size,
+            counter=call.counter,
+            first_count=node.tally.counters[call.counter].value if call.counter else 0,
         )
         self._let_it_be_timed(reached, repeatable)
+        if call.counter:
+            return
         timings = repeatable.timings
         if self._ordinary_run:
             timings = self._ordinary_run.timings_of(self._item, reached.signature) or timings

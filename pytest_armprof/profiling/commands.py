@@ -8,11 +8,18 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from pytest_armprof.emulation.commands import ArmCommand, arm_command
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.model import EMULATED, EMULATED_VECTOR, INSTRUCTIONS, Counter
 from pytest_armprof.profiling.calls import Call
+from pytest_armprof.profiling.recorder import Recorder
 from pytest_armprof.profiling.resident import watched
+from pytest_armprof.profiling.scopes import open_node
 from pytest_armprof.redaction import redacted
 
 Words = Sequence[str | os.PathLike[str]]
@@ -29,6 +36,18 @@ start = time.perf_counter_ns()
 __import__(name)
 sys.__stdout__.write(f"\\narmprof {time.perf_counter_ns() - start}\\n")
 """
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a command under an emulator needs to know of the test that runs it."""
+
+    recorder: Recorder
+    # The variables as the test began. The guest gets only those that the test has set since.
+    environment: Mapping[str, str]
+    root: str | None
+    # Whether the test's gate or budget needs counts, even on a host that can run the program.
+    needs_counts: bool
 
 
 _launchers: list[Callable[[list[str]], list[str]]] = []
@@ -50,11 +69,68 @@ def words_of(command: Words) -> list[str]:
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
 
 
+def call_of_command(
+    words: list[str],
+    cwd: str | os.PathLike[str] | None,
+    env: Mapping[str, str] | None,
+    timeout: float | None,
+    surroundings: Surroundings,
+) -> Call:
+    """An Arm program under QEMU is counted. Any other command is timed."""
+    folder = Path(cwd or "").absolute()
+    is_positive = isinstance(timeout, int | float) and 0 < timeout < 1e6
+    if timeout is not None and not is_positive:
+        raise ArmprofError(f"timeout={timeout!r} is not a time; give seconds, as in timeout=120")
+    environment = {**os.environ, **(env or {})}
+    arm = arm_command(words, folder, environment, even_on_arm=surroundings.needs_counts)
+    run: Callable[..., object] = partial(run_checked, timeout=timeout) if timeout else run_checked
+    if arm:
+        run = EmulatedCommand(arm, timeout, surroundings)
+    # A cold disk cache slows the first run. Any setup function stops the warning about that.
+    call = Call(run, ((words, cwd, env), {}), setup=lambda: None, is_command=True)
+    return replace(call, counter=EMULATED) if arm else call
+
+
+@dataclass(frozen=True, slots=True)
+class EmulatedCommand:
+    """Records its counts on the open scope, with a scope under that for each function."""
+
+    command: ArmCommand
+    timeout: float | None
+    surroundings: Surroundings
+
+    def __call__(
+        self, words: list[str], cwd: str | os.PathLike[str] | None, env: Mapping[str, str] | None
+    ) -> subprocess.CompletedProcess[str]:
+        __tracebackhide__ = True
+        from pytest_armprof.emulation.counting import DEFAULT_TIMEOUT, count_instructions
+
+        set_by_test = os.environ.items() - self.surroundings.environment.items()
+        given = {name: value for name, value in set_by_test if not name.startswith("PYTEST_")}
+        given |= {name: os.fspath(value) for name, value in (env or {}).items()}
+        folder, root = Path(cwd or "").absolute(), Path(self.surroundings.root or Path.cwd())
+        timeout = self.timeout or DEFAULT_TIMEOUT
+        try:
+            done = count_instructions(self.command, folder, given, root=root, timeout=timeout)
+        except ArmprofError as error:
+            raise ArmprofError(redacted(str(error), env)) from None
+        whole = open_node(self.surroundings.recorder)
+        for function, count in done.counts.instructions.items():
+            node = whole.child(function, "scope")
+            node.add(0)
+            for tally in (whole.tally, node.tally):
+                tally.add_counter(EMULATED, Counter(count, INSTRUCTIONS))
+                if vector := done.counts.vector_instructions.get(function):
+                    tally.add_counter(EMULATED_VECTOR, Counter(vector, INSTRUCTIONS))
+        return subprocess.CompletedProcess(words, 0, done.stdout, done.stderr)
+
+
 def run_checked(
     words: list[str],
     cwd: str | os.PathLike[str] | None = None,
     env: Mapping[str, str] | None = None,
     label: str | None = None,
+    timeout: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
     __tracebackhide__ = True
     label = label or redacted(shlex.join(words), env)
@@ -68,7 +144,11 @@ def run_checked(
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
+                timeout=timeout,
             )
+    except subprocess.TimeoutExpired:
+        message = f"{label} was still running after {timeout:g} s; raise timeout= to allow more"
+        raise ArmprofError(message) from None
     except OSError as error:
         raise ArmprofError(f"cannot run {label}: {error}; check that it is built") from None
     if done.returncode:

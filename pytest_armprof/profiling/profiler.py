@@ -69,6 +69,10 @@ class Profiler:
     # In a worker, growth() returns a quick estimate, since that result is never reported.
     _in_worker = False
 
+    # The project's folder, and whether an Arm program is to be emulated even on an Arm host.
+    _root: str | None = None
+    _needs_counts = False
+
     def __init__(
         self,
         *,
@@ -87,6 +91,7 @@ class Profiler:
         self._timings: dict[str, Timings] = {}
         self._active: list[ExitStack] = []
         self._remarks: list[str] = []
+        self._environment = dict(os.environ)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -176,17 +181,19 @@ class Profiler:
         name: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
     ) -> CompletedProcess[str]:
         """Measure a command that must exit 0, and return its first run with the text it printed.
 
-        ``env`` is added to this process's environment.
+        ``env`` is added to this process's environment. An Arm program under QEMU is measured in
+        instructions, gets only the variables that the test set, and has a ``timeout`` of 60 s.
         """
         __tracebackhide__ = True
-        from pytest_armprof.profiling.commands import run_checked, words_of
+        from pytest_armprof.profiling.commands import Surroundings, call_of_command, words_of
 
         words = words_of(command)
-        # A cold disk cache slows the first run. Any setup function stops the warning about that.
-        call = Call(run_checked, ((words, cwd, env), {}), setup=lambda: None, is_command=True)
+        around = Surroundings(self._recorder, self._environment, self._root, self._needs_counts)
+        call = call_of_command(words, cwd, env, timeout, around)
         return cast("CompletedProcess[str]", self._run(call, name, os.path.basename(words[0])))
 
     def import_time(self, module: str, name: str | None = None) -> None:
@@ -395,6 +402,8 @@ class Profiler:
         """Overridden to alternate the rounds with those of another process."""
 
     def _repeat(self, key: str, node: Node, call: Call, run_coroutine: RunCoroutine | None) -> None:
+        if call.counter:
+            return
         repeated = RepeatedCall(node.name, call, self._recorder, run_coroutine)
         iterations, _ = calibrate(lambda count: repeated.batch(count).elapsed, _BATCH_TIME)
         repeated.times.clear()

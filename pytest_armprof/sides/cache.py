@@ -8,19 +8,11 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from pytest_armprof.names import cache_folder
 from pytest_armprof.processes.trees import Scratch
 
 MAX_BYTES = 2 << 30
 _DONE = "armprof-size"
-
-
-def user_cache() -> Path:
-    given = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return Path(given or os.path.expanduser("~/.cache"))
-
-
-def cache_folder() -> Path:
-    return (user_cache() / "pytest-armprof").absolute()
 
 
 class Cache:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from pytest_armprof.sides.cache import cache_folder, user_cache
+from pytest_armprof.names import cache_folder, qemu_plugin_folder, user_cache
 from pytest_armprof.sides.kinds import holds_machine_code
 
 _VARIABLES = """NUMBA_CACHE_DIR TORCHINDUCTOR_CACHE_DIR TORCH_EXTENSIONS_DIR TRITON_CACHE_DIR
@@ -36,6 +36,11 @@ def own_caches(
             is_kept = entry.name.lower() in _DOWNLOADS or is_shared(entry.name)
             if entry.name != cache_folder().name and (is_kept or not holds_machine_code(entry)):
                 (home / entry.name).symlink_to(entry, entry.is_dir())
+        plugins = qemu_plugin_folder()
+        link = home / plugins.parent.name / plugins.name
+        if plugins.exists() and not link.exists():
+            link.parent.mkdir(exist_ok=True)
+            link.symlink_to(plugins, target_is_directory=True)
     except OSError:  # Without links, an empty folder would cost the user their downloads.
         del variables["XDG_CACHE_HOME"]
     return {name: str(path) for name, path in variables.items() if not is_shared(name)}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from pytest_armprof.sides.cache import cache_folder
+from pytest_armprof.names import cache_folder
 from pytest_armprof.sides.git import Repository
 from pytest_armprof.sides.paths import (
     LIBRARY_FOLDERS,

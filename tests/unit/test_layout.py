@@ -7,7 +7,7 @@ import pytest_armprof
 
 ROOT = Path(__file__).parents[2]
 LAYERS = "__main__ cli peers extending plugin reports measure explain worker sides".split()
-LAYERS += "baselines formats gate processes scheduling profiling".split()
+LAYERS += "baselines formats gate processes scheduling profiling emulation".split()
 LAYERS += "workloads redaction estimates escaping names units model errors".split()
 
 

@@ -30,6 +30,8 @@ class Calibration:
     threshold: float
     first_call: float
     has_parts: bool = False
+    # The call's own counter, if that is measured in place of its time.
+    counter: str | None = None
     by_scopes: bool = False
     # A pass over a whole test runs it once, however many runs make a batch.
     is_whole_test: bool = False

@@ -41,6 +41,10 @@ class ReachedCall:
     # For one of the sizes of profiler.growth: the name that its sizes share, and this size.
     family: str = ""
     size: float = 0
+    # For a call that counts its own cost: the counter that stands in for its time, and what that
+    # read in the first call.
+    counter: str | None = None
+    first_count: float = 0
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,8 @@ class CallSample:
     new: Sample
     old_call: ReachedCall | None = None
     old: Sample | None = None
+    # Whether the old side made the call, but only one side's was counted and not timed.
+    has_other_unit: bool = False
 
     @cached_property
     def pair(self) -> Pair | None:

@@ -12,7 +12,17 @@ from typing import Any, TypeVar
 from pytest_armprof.estimates import ratio_of, relative_spread
 from pytest_armprof.gate import tails
 from pytest_armprof.gate.checks import Pair
-from pytest_armprof.model import FIRST_TIME, TIME, Counter, Measurement, Profile, Stats, walk
+from pytest_armprof.model import (
+    EMULATED_VECTOR,
+    FIRST_TIME,
+    INSTRUCTIONS,
+    TIME,
+    Counter,
+    Measurement,
+    Profile,
+    Stats,
+    walk,
+)
 from pytest_armprof.profiling.repeating import WHOLE, Batch
 
 Value = TypeVar("Value")
@@ -50,6 +60,8 @@ class Sample:
     single_calls: int = 0
     # What the profilers recorded, in a round that looks for the cause of a slowdown.
     profiles: tuple[Any, ...] = ()
+    # If set, the batches hold this count of instructions in place of times.
+    counter: str | None = None
     # Memos. Every round asks again about all earlier samples, for each of a test's scopes.
     _measurements: dict[tuple[str, str], Measurement] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -169,8 +181,17 @@ class Sample:
             for path in self.paths(metric)
             if path.startswith(prefix) and path != under
         }
+        if self.counter:
+            return parts  # Leaving any out would make them look added or removed.
         heaviest = set(sorted(parts, key=lambda path: -parts[path])[:_MOST_PARTS])
         return {path: value for path, value in parts.items() if path in heaviest}
+
+    @property
+    def vector_parts(self) -> dict[str, float]:
+        """How many of each function's instructions were vector instructions."""
+        nodes = paths_of(self.profile.tree).items()
+        found = ((path, node.counters.get(EMULATED_VECTOR)) for path, node in nodes if path)
+        return {path: counter.value for path, counter in found if counter}
 
     def measurement(self, path: str, metric: str) -> Measurement:
         """Its id and parts are left empty, since the checks do not read them."""
@@ -186,6 +207,8 @@ class Sample:
 
     def _measure(self, path: str, metric: str) -> Measurement:
         value = self.value(path, metric)
+        if self.counter and metric == TIME:
+            return Measurement("", value, (value,), self.counter, INSTRUCTIONS)
         is_time = metric == TIME or tails.is_tail(metric)
         share = self.cpu_shares.get(path, 1.0) if is_time else float(metric in _DRIFTING)
         return Measurement(
