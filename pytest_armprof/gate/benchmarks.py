@@ -302,6 +302,8 @@ def budget_applies(limit: Limit, call: CallHistory, path: str) -> bool:
     outermost = call.new_samples[0].outermost
     if not limit.path:
         return path in outermost
+    if path == WHOLE and call.call.counter:
+        return call.call.name == limit.path
     if path == WHOLE:
         return path in outermost and glob_matches(call.call.name, limit.path)
     return pattern_names(limit.path, call, path)
@@ -311,6 +313,9 @@ def pattern_names(pattern: str, call: CallHistory, path: str) -> bool:
     """Whether a glob matches the scope, with or without the name of the call above it."""
     if path == WHOLE:
         return False
+    if call.call.counter and "/" not in pattern:
+        # A program is often named after its main function, so its name must not match "dot_*".
+        return glob_matches(path, pattern) or glob_matches(path, f"*::{pattern}")
     return glob_matches(path, pattern) or glob_matches(f"{call.call.name}/{path}", pattern)
 
 

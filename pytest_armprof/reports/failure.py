@@ -7,7 +7,15 @@ import shlex
 from pytest_armprof.escaping import one_line, without_controls
 from pytest_armprof.explain import parts
 from pytest_armprof.gate import details
-from pytest_armprof.model import INSTALLED, OPERATORS, Benchmark, Change, FunctionChange, parent_in
+from pytest_armprof.model import (
+    EMULATED,
+    INSTALLED,
+    OPERATORS,
+    Benchmark,
+    Change,
+    FunctionChange,
+    parent_in,
+)
 from pytest_armprof.reports.text import confidence, growth, remarks, table
 from pytest_armprof.units import listed, percent, plural, quantity
 
@@ -101,7 +109,10 @@ def _a_part_explains(benchmark: Benchmark) -> bool:
 
 
 def _parts(benchmark: Benchmark) -> list[str]:
-    shown = parts.most_grown(benchmark.changes)[:_MOST_ROWS]
+    changes = benchmark.changes
+    if benchmark.metric == EMULATED:
+        changes = tuple(part for part in changes if part.old != part.new)
+    shown = parts.most_grown(changes)[:_MOST_ROWS]
     total = (benchmark.new or 0) - (benchmark.old or 0)
 
     def is_blamed(part: Change) -> bool:
