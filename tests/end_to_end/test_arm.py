@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples/edge/arm"
-KERNEL = "int length) {"
+KERNEL, MAIN = "int length) {", "int main(void) {"
 SCALAR = "int32_t s = 0; for (int i = 0; i < length; i++) s += a[i] * b[i]; return s;"
 # On an Arm host, only a test that has a gate or a budget is counted.
 MARK = 'import pytest\npytestmark = pytest.mark.armprof(gate=["dot_*"], budget="2M instructions")\n'
@@ -75,7 +75,8 @@ def test_counts_that_vary_are_sampled(example):
         FILE *runs = fopen(words[1], "a");
         for (volatile long extra = 9 * ftell(runs); extra; extra--);
         fputc('.', runs);"""
-    edit(example, "int main(void) {", varying)
+    example.write("dot_neon.c", (EXAMPLE / "dot_neon.c").read_text().replace(MAIN, varying))
+    subprocess.run(["make", "-sB"], cwd=example.root, check=True)
     example.commit()
     run = example.against().expect(0, test_varies="ok paired")
     assert run.benchmarks["test_varies"]["pairs"] > 1
