@@ -162,8 +162,10 @@ class Noise(Paired):
 
     def judge(self, samples: Samples) -> Result:
         result = settled(super().judge(replace(samples, untouched=False)))
-        if isinstance(result, Problem) or samples.exact:
+        if isinstance(result, Problem):
             return result
+        if samples.exact:
+            return replace(result, detectable=max(abs(pair.typical) for pair in samples.pairs))
         typical = _estimates(samples.pairs)[0]
         smallest = math.expm1(min(2 * typical.margin(RUN_ALPHA / 2), 50))
         return replace(_decision(result.verdict, typical), detectable=smallest)

@@ -78,6 +78,7 @@ def test_counts_that_vary_are_sampled(example):
     example.write("dot_neon.c", (EXAMPLE / "dot_neon.c").read_text().replace(MAIN, varying))
     subprocess.run(["make", "-sB"], cwd=example.root, check=True)
     example.commit()
+    example.write("dot_neon.c", (example.root / "dot_neon.c").read_text() + "/* A comment. */")
     run = example.against().expect(0, test_varies="ok paired")
     assert run.benchmarks["test_varies"]["pairs"] > 1
 
