@@ -86,7 +86,8 @@ class InventedWorker:
         self.bias = math.exp(world.rng.gauss(0, world.noise))
         self.modules, self.items, self.spent, self.open_scopes = {}, {}, Counter(), []
         tests, errors = [], {}
-        names = sorted(p.name for p in self.root.glob("test_*.py")) if files is None else files
+        found = (path.relative_to(root).as_posix() for path in root.rglob("test_*.py"))
+        names = sorted(found) if files is None else files
         for file in (name for name in names if (self.root / name).exists()):
             try:
                 tests += self.collect(file)
@@ -112,11 +113,14 @@ class InventedWorker:
         )
         return Digester(str(self.root), is_test_file, FIXTURES).digest(item)
 
+    def path_of(self, name):
+        return self.root / f"{name}.py"
+
     def load(self, name, *_):
         if name == "pytest":
             return PYTEST
         if name not in self.modules:
-            path = self.root / f"{name}.py"
+            path = self.path_of(name)
             module = self.modules[name] = ModuleType(name)
             tools = {"__import__": self.load, "spend": self.spend, "scope": self.scope}
             vars(module).update(__builtins__=vars(builtins) | tools, __file__=str(path))
@@ -270,11 +274,13 @@ class InventedWorker:
 class World:
     """A project in ``root``. ``keep`` makes its present state the old code."""
 
+    worker = InventedWorker
+
     def __init__(self, folder: Path, noise=0.005, seed=0):
         self.root, self.old = folder.resolve() / "project", folder.resolve() / "old"
         self.noise, self.rng = noise, random.Random(seed)
         self.on_run = self.on_profile = lambda worker: None
-        self.shown = []
+        self.shown, self.variables = [], {"PATH": os.defpath}
 
     def write(self, files, root=None):
         root = root or self.root
@@ -289,7 +295,8 @@ class World:
         return self.write(files).write(files, self.old)
 
     def start(self, spec, options):
-        return InventedWorker(self, spec.side.root, spec.files, spec.is_old, options.is_traced)
+        root = spec.side.paths.folder(self.root)
+        return self.worker(self, root, spec.files, spec.is_old, options.is_traced)
 
     def say(self, text):
         pass
@@ -303,7 +310,8 @@ class World:
     def update(self, **options):
         return self.gate(mode="update", policy=Policy(fail_uncompared=True), **options)
 
-    def gate(self, machine="ci", **options):
+    @contextmanager
+    def session(self, machine="ci", **options):
         settings = Settings(self.root / ".armprof", **{"policy": Policy(strict=True)} | options)
         project, store = Project(self.root, settings.baselines), Store(settings.baselines)
         store.load()
@@ -313,26 +321,32 @@ class World:
                 project=project,
                 store=store,
                 machine=Machine(machine),
-                ignored=IgnoredFiles(project, store.cache, ()),
-                interpreter=Interpreter.this_one([]),
-                variables={"PATH": os.defpath},
+                ignored=IgnoredFiles(project, store.cache, settings.shared),
+                # With no folder of scripts, the sides have none to copy.
+                interpreter=replace(Interpreter.this_one([]), scripts=os.devnull),
+                variables=self.variables,
                 launcher=self,
                 progress=self,
                 scratch=scratch,
                 resources=resources,
             )
-            collection = session.collection = InventedWorker(self, self.root).collection
+            session.collection = self.worker(self, self.root).collection
+            yield session
+
+    def gate(self, only="", **options):
+        with self.session(**options) as session:
+            settings, collection = session.settings, session.collection
             if settings.mode == "update":
                 job = UpdateJob(session)
             else:
                 named = settings.against and session.finder.named(settings.against, self.root)
                 job = GatingJob(session, named)
-            tests = [test for test in collection.tests if not test.skipped]
+            tests = [test for test in collection.tests if only in test.id and not test.skipped]
             outcomes = jobs.run(job, tests, session.runner).values()
             gone, orphans = job.left_over()
             if baselines := [outcome.baseline for outcome in outcomes if outcome.baseline]:
                 job.keep_old_code_for(baselines)
-                store.update(baselines)
+                session.store.update(baselines)
         benchmarks = {b.id.partition("::")[2]: b for o in outcomes for b in o.benchmarks}
         return SimpleNamespace(
             benchmarks=benchmarks,
