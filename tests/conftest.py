@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from scratch import Project
+from scratch import AS_SHIPPED, Project
 
 from pytest_armprof.cli import main
 
@@ -19,6 +19,7 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="make every skip an error")
     parser.addoption("--projects", type=int, default=5, help="how many projects to generate")
     parser.addoption("--fresh", action="store_true", help="gate with --armprof-no-fork")
+    parser.addoption("--as-shipped", action="store_true", help="gate with every fork server")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -58,6 +59,8 @@ def samples():
 def project(tmp_path, pytestconfig):
     project = Project(tmp_path / "project")
     project.environment["PYTEST_ADDOPTS"] += " --armprof-no-fork" * pytestconfig.option.fresh
+    if pytestconfig.option.as_shipped:
+        project.starter = AS_SHIPPED
     return project
 
 

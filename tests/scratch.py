@@ -17,6 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FAST, SLOW = 0.003, 0.015
+# To ask only which code each side ran. It saves the rounds that confirm and explain a slowdown.
+NO_LIMIT = "--armprof-threshold=100000%"
+AS_SHIPPED, ONE_FORK_SERVER = "-m", Path(__file__).with_name("one_fork_server.py")
 CALLS_WORK = """
     from work import work
 
@@ -58,12 +61,21 @@ class Run:
         assert "INTERNALERROR" not in self.output, self.output
         return self
 
+    def expect_slower(self, *names):
+        """For a run with NO_LIMIT: each was paired with old code that is much faster."""
+        self.expect(0, **dict.fromkeys(names, "ok paired"))
+        for name in names:
+            assert self.benchmarks[name]["ratio"] > 1.5, self.output
+        return self
+
 
 class Project:
     def __init__(self, root):
         self.root = root
         self.report = root.with_name("report.json")
         self.python = sys.executable
+        # What starts a gate. With AS_SHIPPED, it has all of the product's fork servers.
+        self.starter = ONE_FORK_SERVER
         # Other plugins are named by the tests that are about them. Each costs every worker time.
         self.environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p armprof"}
         # Python takes a file that was edited within the second, to the same size, for unchanged.
@@ -154,7 +166,8 @@ class Project:
         return self.run("-m", "pytest", *arguments, **options)
 
     def gate(self, *arguments, **options):
-        return self.pytest(f"--armprof-json={self.report}", *arguments, **options)
+        report = f"--armprof-json={self.report}"
+        return self.run(self.starter, "pytest", report, *arguments, **options)
 
     def against(self, *arguments, **options):
         return self.gate("--armprof-against=HEAD", *arguments, **options)
