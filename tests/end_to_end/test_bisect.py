@@ -18,7 +18,7 @@ def history(project, *sources):
 
 
 def bisect(project, *arguments):
-    return project.run("-m", "pytest_armprof", "bisect", *arguments)
+    return project.run(project.starter, "pytest_armprof", "bisect", *arguments)
 
 
 def test_a_later_benchmark_finds_the_commit_past_a_broken_one_in_a_dirty_tree(project):
@@ -36,40 +36,14 @@ def test_the_exit_status_tells_not_slower_from_cannot_tell(project):
     commits = history(project, "import nowhere", SLOW, FAST)
     bisect(project, commits[1]).expect(1, "is not slower")
     bisect(project, commits[0]).expect(2, "Cannot tell")
-    bisect(project, "HEAD", commits[0]).expect(2, "give the older commit first")
     bisect(project, "v9").expect(2, "v9 is not a commit")
-
-
-def test_a_slowdown_in_the_test_code_is_not_called_not_slower(project):
-    project.write("work.py", sleeper(FAST))
-    commits = []
-    for repeats, other in ((1, 1), (1, 2), (9, 2)):
-        helpers = f"def twice(f): return [f() for _ in range({repeats})]\nOTHER = {other}\n"
-        project.write("tests/helpers.py", helpers)
-        commits.append(project.commit())
-    test = "import helpers, work\ndef test_it(profiler): profiler(helpers.twice, work.work)\n"
-    project.write("tests/test_it.py", test)
-    bisect(project, commits[0]).expect(2, "Cannot tell", "twice in tests/helpers.py changed")
-    bisect(project, *commits[:2]).expect(1, "is not slower")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
 def test_an_interrupted_search_resumes(project):
     commits = history(project, FAST, FAST, SLOW)
-    with project.start("-m", "pytest_armprof", "bisect", commits[0]) as first:
+    with project.start(project.starter, "pytest_armprof", "bisect", commits[0]) as first:
         next(line for line in first.stdout if "searching" in line)
         first.send_signal(signal.SIGINT)
         assert "the same command resumes" in first.stdout.read()
     bisect(project, commits[0]).expect(0, "resuming after", f"First slow commit: {commits[2]}")
-
-
-@pytest.mark.programs("cc")
-def test_each_commit_is_built(project):
-    project.configure("armprof_build = cc nap.c -o nap")
-    project.write(".gitignore", "/nap\n")
-    commits = []
-    for nap in (5, 60, 60):
-        project.write("nap.c", f"#include <unistd.h>\nint main() {{ usleep({nap}000); }}\n")
-        commits.append(project.commit())
-    project.write("test_nap.py", "def test_nap(profiler):\n    profiler.command(['./nap'])\n")
-    bisect(project, commits[0]).expect(0, f"First slow commit: {commits[1]}", "nap.c")

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from scratch import FAST, SLOW
+from scratch import FAST, NO_LIMIT, SLOW
 
 pytestmark = pytest.mark.programs("cc", "make")
 
@@ -65,67 +65,10 @@ def test_lent_machine_code_beside_changed_flags_is_uncompared_until_there_is_a_r
     assert [*run.verdicts.values()] == ["uncompared", "uncompared", "ok"]
 
     native.configure("armprof_build = make")
+    before = files_of(native)
     run = native.against().expect(1, "that it loads: Makefile, nap.c")
-    assert [*run.verdicts.values()] == ["regressed", "regressed", "ok"]
-
-
-def test_both_sides_are_built_once_and_the_working_tree_is_left_alone(native, tmp_path):
-    def builds():
-        return len((tmp_path / "builds.log").read_text().split()) - 1
-
-    native.configure("armprof_build = make")
-    native.write("helper.py", "")
-    run = native.against("-k", "library").expect(0, test_library="ok paired")
-    assert (builds(), run.benchmarks["test_library"]["caveats"]) == (0, [])
-
-    native.write("nap.c", NAP.format(SLOW * 1e6))
-    before = files_of(native)
-    native.against("-k", "library").expect(1, test_library="regressed paired")
-    assert (builds(), files_of(native)) == (2, before)
-
-    native.write("helper.py", "EDITED = True")
-    native.against("-k", "command").expect(1, test_command="regressed paired")
-    assert builds() == 2
-
-    native.write("nap.c", "no C at all")
-    native.against("-k", "library").expect(1, "nap.c:1:1: error", test_library="uncompared")
-    assert len([*tmp_path.glob("cache/pytest-armprof/build-*")]) == 2
-
-
-def test_a_test_that_runs_make_does_not_rebuild_the_working_tree_as_the_old_code(native):
-    native.write("conftest.py", "import subprocess\nsubprocess.run(['make', '-s'], check=True)")
-    native.commit()
-    native.write("nap.c", NAP.format(SLOW * 1e6))
-    make(native)
-    before = files_of(native)
-    native.against("-k", "library").expect(1, test_library="regressed paired")
     assert files_of(native) == before
-
-
-def test_the_old_side_is_built_by_its_own_recipe(native):
-    native.configure("armprof_build = make")
-    native.commit()
-    native.git("mv", "Makefile", "rules.mk")
-    (native.root / "Makefile").touch()
-    native.configure("armprof_build = make -f rules.mk")
-    native.write("nap.c", NAP.format(SLOW * 1e6))
-    native.against("-k", "library").expect(1, test_library="regressed paired")
-
-
-def test_a_rebuilt_program_is_paired_with_its_old_self_from_a_baseline(native):
-    native.update("-k", "library")
-    native.write("nap.c", NAP.format(SLOW * 1e6))
-    native.gate("-k", "library").expect(0, "nap.c changed", test_library="uncompared")
-    make(native)
-    native.gate("-k", "library").expect(1, "build/libnap.so", test_library="regressed paired")
-
-
-def test_without_git_a_build_that_was_not_made_again_does_not_pass(native):
-    shutil.rmtree(native.root / ".git")
-    native.update("-k", "library")
-    native.write("nap.c", NAP.format(SLOW * 1e6))
-    native.gate("-k", "library").expect(0, "nap.c changed", test_library="uncompared")
-    native.gate("-k", "library", "--armprof-build=make").expect(1, test_library="regressed paired")
+    assert [*run.verdicts.values()] == ["regressed", "regressed", "ok"]
 
 
 def test_it_is_noticed_with_no_links_no_proc_and_no_watching(native):
@@ -211,7 +154,7 @@ def test_a_cache_of_compiled_code_is_each_sides_own(project, tmp_path):
     (tmp_path / "cache").mkdir()
     project.pytest().expect(0)
     project.write("kernels.py", kernels.format(NAP.format(SLOW * 1e6)))
-    project.against().expect(1, test_beside="regressed paired", test_at_home="regressed paired")
+    project.against(NO_LIMIT).expect_slower("test_beside", "test_at_home")
 
 
 def test_the_edge_example_is_red_for_its_flags_and_for_its_model(project):

@@ -1,6 +1,6 @@
 """Commands, imports and boards, each as its own side's."""
 
-from scratch import sleeper
+from scratch import NO_LIMIT, sleeper
 from test_boards import LOG
 
 
@@ -21,9 +21,7 @@ def test_a_command_and_an_import_are_each_sides_own(project):
         project.write("tool.py", sleeper(seconds) + "work(); print(__import__('os').getenv('W'))")
         # Nothing that steers a child to its side may have imported these already.
         project.write("lib.py", "import json, re, subprocess" if seconds else "")
-    run = project.against().expect(
-        1, test_command="regressed paired", test_import="regressed paired"
-    )
+    run = project.against(NO_LIMIT).expect_slower("test_command", "test_import")
     assert run.benchmarks["test_import"]["old"] < run.benchmarks["test_command"]["old"] / 3
 
 

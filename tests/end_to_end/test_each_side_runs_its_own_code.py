@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
+from scratch import CALLS_WORK, FAST, NO_LIMIT, SLOW, Project, sleeper
 
 # What setuptools installs for an editable project whose layout a path entry cannot express.
 FINDER = """
@@ -41,29 +41,33 @@ def test_a_namespace_package_from_a_monorepo_sibling_on_pythonpath(project):
     app = Project(project.root / "app")
     app.write("test_work.py", CALLS_WORK.replace("from work", "from company.work"))
     slow_down(project, "libraries/company/work.py")
-    app.against(PYTHONPATH=str(project.root / "libraries")).expect(1, test_work="regressed paired")
+    app.against(NO_LIMIT, PYTHONPATH=str(project.root / "libraries")).expect_slower("test_work")
 
 
 def test_child_processes_get_their_own_sides_code_even_if_isolated(project):
     project.write(
         "test_work.py",
         """
-        import os, subprocess, sys
-        CHILD = f"import sys; sys.path.append({os.environ['SOURCE']!r}); import work; work.work()"
+        import os, subprocess, sys, pytest
+        CHILD = f"import sys; sys.path.append({os.environ['SOURCE']!r}); import work"
 
-        def test_child(profiler):
-            profiler(subprocess.run, [sys.executable, "-c", CHILD], check=True)
-
-        def test_isolated(profiler):
-            profiler(subprocess.run, [sys.executable, "-X", "utf8", "-I", "-c", CHILD], check=True)
+        @pytest.mark.parametrize("options", ["-B", "-X utf8 -I"])
+        def test_child(profiler, options):
+            child = subprocess.check_output([sys.executable, *options.split(), "-c", CHILD])
+            with open("side.txt") as side, open(os.environ["LOG"], "a") as log:
+                print(options, side.read(), child.decode().strip(), file=log)
+            profiler(dict)
     """,
     )
-    project.write("src/work.py", sleeper(0))
-    project.commit()
-    project.write("src/work.py", sleeper(0.25))
-    source = str(project.root / "src")
-    run = project.against(SOURCE=source)
-    run.expect(1, test_child="regressed paired", test_isolated="regressed paired")
+    for version in ("old", "new"):
+        project.commit()
+        project.write("src/work.py", f"print({version!r})")
+        project.write("side.txt", version)
+    log = project.root.with_name("log")
+    project.against(NO_LIMIT, SOURCE=str(project.root / "src"), LOG=str(log)).expect(0, "2 ok")
+    assert {*log.read_text().splitlines()} == {
+        f"{options} {side} {side}" for options in ("-B", "-X utf8 -I") for side in ("old", "new")
+    }
 
 
 def test_a_stale_installed_copy_is_replaced_by_each_sides_sources(project, tmp_path):
@@ -73,7 +77,7 @@ def test_a_stale_installed_copy_is_replaced_by_each_sides_sources(project, tmp_p
     slow_down(project, "src/work/__init__.py")
     shutil.copytree(project.root / "src/work", packages / "work")
     (packages / "work/__init__.py").write_text(sleeper(FAST))
-    project.against().expect(1, test_work="regressed paired")
+    project.against(NO_LIMIT).expect_slower("test_work")
 
 
 def test_an_extension_that_was_not_rebuilt_is_not_paired(project):
@@ -128,5 +132,5 @@ def test_paths_from_the_environment_and_ignored_folders_are_each_sides_own(proje
     """,
     )
     slow_down(project, "script.py")
-    run = project.against("-c", "ci/pytest.ini", "test_work.py", WORKSPACE=str(project.root))
-    run.expect(1, test_work="regressed paired")
+    arguments = NO_LIMIT, "-c", "ci/pytest.ini", "test_work.py"
+    project.against(*arguments, WORKSPACE=str(project.root)).expect_slower("test_work")

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from scratch import SLOW, sleeper
+from scratch import AS_SHIPPED, NO_LIMIT, SLOW, sleeper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 
@@ -28,12 +28,13 @@ def workers(project, *arguments, before=""):
     log = project.root.with_name("workers")
     project.sleeping().write("test_work.py", NOTING.format(before=before, log=str(log)))
     project.commit()
-    run = project.sleeping(SLOW).against(*arguments, PYTHONPATH=".")
-    run.expect(1, test_work="regressed paired")
+    run = project.sleeping(SLOW).against(NO_LIMIT, *arguments, PYTHONPATH=".")
+    run.expect_slower("test_work")
     return {tuple(json.loads(line)) for line in log.read_text().splitlines()}
 
 
 def test_numpy_is_imported_once_for_the_later_forks(project):
+    project.starter = AS_SHIPPED
     assert workers(project, "--armprof-fork") == {(True, False), (True, True)}
 
 
@@ -50,7 +51,7 @@ def test_a_variable_that_only_the_new_code_sets_does_not_reach_the_old_side(proj
     project.write("test_it.py", "from work import work\ndef test_it(profiler): profiler(work)")
     project.commit()
     project.write("work.py", work.format(f"os.environ['NAP'] = '{SLOW}'"))
-    project.against().expect(1, test_it="regressed paired")
+    project.against(NO_LIMIT).expect_slower("test_it")
 
 
 def test_forking_can_be_switched_off(project):
@@ -70,7 +71,7 @@ def test_a_project_that_pytest_itself_imports_gets_fresh_interpreters(project):
     project.write("test_it.py", "import iniconfig\ndef test_it(profiler): profiler(iniconfig.work)")
     project.commit()
     project.write("iniconfig.py", real + sleeper(SLOW))
-    project.against("--armprof-fork").expect(1, test_it="regressed paired")
+    project.against("--armprof-fork", NO_LIMIT).expect_slower("test_it")
 
 
 @pytest.mark.programs("valgrind")

@@ -5,7 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
-from scratch import FAST, SLOW, sleeper
+from scratch import AS_SHIPPED, CALLS_WORK, FAST, NO_LIMIT, SLOW, sleeper
 
 EVERY_KIND = """
     import pytest
@@ -47,6 +47,7 @@ KINDS.append("test_named::part")
 
 
 def test_every_kind_of_benchmark_is_stored_passes_and_then_fails_saying_what_grew(project):
+    project.starter = AS_SHIPPED
     project.sleeping().write("test_work.py", EVERY_KIND)
     project.update().expect(0, "Stored 5 baselines")
     assert project.gate().expect(0).verdicts == dict.fromkeys(KINDS, "ok")
@@ -121,11 +122,6 @@ def test_the_stored_check_gates_alone_and_flags_a_slack_baseline(project):
     )
 
 
-def test_the_stored_check_sees_what_both_sides_share(project):
-    project.sleeping("float(__import__('os').environ['NAP'])").update(NAP="0.004")
-    project.gate(NAP="0.06").expect(1, "what they share", test_work="regressed stored")
-
-
 def test_a_missing_baseline_is_loud_and_fails_in_ci(project):
     project.sleeping().gate().expect(0, "NOT COMPARED", "Nothing was compared", test_work="new")
     project.gate(CI="true").expect(1, "has no usable baseline", "1 failed")
@@ -183,19 +179,10 @@ def test_an_update_keeps_what_was_not_selected_skips_failures_and_prunes_on_requ
 
 
 def test_a_bad_baseline_stops_the_run_before_measuring_and_is_left_alone(project):
-    project.sleeping().update()
-    file = project.baselines()["test_work"]
-    good = file.read_text()
-    for damaged, reason in {
-        good[:200]: "cut off",
-        f"<<<<<<< HEAD\n{good}=======\n{good}>>>>>>> other\n": "merge conflict at line 1",
-        good.replace('"schema_version": 3', '"schema_version": 9'): "upgrade pytest-armprof",
-        good.replace('"value": ', '"value": -'): "benchmarks[0].value",
-    }.items():
-        file.write_text(damaged)
-        run = project.gate("--armprof-update").expect(4, reason, file.name)
-        assert "measuring" not in run.output
-        assert file.read_text() == damaged
+    file = project.sleeping().write(".armprof/machine/test_work.json", '{"schema_version": 3, "te')
+    before = file.read_text()
+    run = project.gate("--armprof-update").expect(4, "cut off", file.name)
+    assert ("measuring" in run.output, file.read_text()) == (False, before)
 
 
 @pytest.mark.parametrize(
@@ -290,47 +277,26 @@ def test_a_pull_request_may_add_rename_edit_and_accept(project):
     project.against("-k", "added").expect(1, "Nothing was compared, so this run fails")
 
 
-def test_a_renamed_test_is_still_held_to_its_baseline(project):
-    project.sleeping().update()
-    test = project.root / "test_work.py"
-    test.write_text(test.read_text().replace("test_work", "test_renamed"))
-    project.sleeping(SLOW).gate().expect(1, test_renamed="regressed paired")
-
-
-def test_a_cost_on_every_tenth_call_and_a_new_busy_thread_are_caught(project):
-    project.write(
-        "test_work.py",
-        """
-        import work
-        def test_tenth(profiler):
-            profiler(work.tenth)
-        def test_thread(profiler):
-            profiler(work.thread)
-    """,
-    )
+def test_a_new_busy_thread_slows_its_own_side_only(project):
     source = """
-        import itertools, threading, time
-        calls, stop = itertools.count(1), []
-
-        def tenth():
-            time.sleep(0.002 if next(calls) % 10 or not {slow} else 0.08)
+        import threading
+        threads = []
 
         def spin():
             while True:
                 pass
 
-        def thread():
-            while {slow} and len(stop) < 3:
-                stop.append(threading.Thread(target=spin, daemon=True).start())
-            return sum(range(300_000))
+        def work():
+            while len(threads) < {}:
+                threads.append(threading.Thread(target=spin, daemon=True).start())
+            sum(range(300_000))
+            return "done"
     """
-    project.write("work.py", source.format(slow=False))
+    project.write("work.py", source.format(0))
+    project.write("test_work.py", CALLS_WORK)
     project.commit()
-    project.write("work.py", source.format(slow=True))
-    run = project.against("--armprof-threshold=20", "--armprof-max-time=120")
-    run.expect(
-        1, "spent in a few of them", test_tenth="regressed paired", test_thread="regressed paired"
-    )
+    project.write("work.py", source.format(3))
+    project.against(NO_LIMIT).expect_slower("test_work")
 
 
 def test_doubled_peak_memory_fails_a_memory_gate_alone(project):

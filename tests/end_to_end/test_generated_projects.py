@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
-from scratch import Project
+from scratch import AS_SHIPPED, Project
 
 # By layout: the folder with pyproject.toml, the folder above the package, and that of the tests.
 LAYOUTS = {
@@ -187,6 +187,7 @@ def contents(*folders):
 @pytest.mark.needs("hatchling", "uv")
 def test_each_side_runs_its_own_version_and_changes_nothing_of_the_users(tmp_path, seed):
     choices, project = choices_for(seed), Project(tmp_path / "project")
+    project.starter = AS_SHIPPED
     log, elsewhere = tmp_path / "log", tmp_path / "elsewhere"
     project.environment["LOG"] = str(log)
     module = generate(project, choices, elsewhere)

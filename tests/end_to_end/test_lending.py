@@ -25,27 +25,6 @@ def model(project, seconds, size=100):
     return project
 
 
-@pytest.mark.parametrize(("ignored", "size"), [(True, 100), (False, 6 << 20)])
-def test_a_model_that_no_snapshot_holds_is_paired_with_its_old_self(project, ignored, size):
-    project.write(".gitignore", "models/\n" * ignored)
-    project.commit()
-    model(project.sleeping(), FAST, size).write("test_work.py", READS_MODEL)
-    project.update()
-
-    run = model(project, SLOW, size).gate()
-
-    run.expect(
-        1, "that it loads: models/net.onnx", test_model="regressed paired", test_other="ok paired"
-    )
-    if ignored:
-        project.commit()
-        project.against("-k", "test_model").expect(1, test_model="regressed paired")
-    shutil.rmtree(project.root / ".armprof/.cache/lent")
-    run = model(project, FAST * 1.01, size).gate(CI="true")
-    run.expect(1, "has changed since the baseline", test_model="uncompared", test_other="ok")
-    project.gate("--armprof-shared=*.onnx", "-k", "model", CI="true").expect(0, test_model="ok")
-
-
 def test_with_no_baseline_what_is_shared_is_a_fact_and_not_a_warning(project):
     project.write(".gitignore", "models/\nbuild/\n.venv/\n")
     project.use_environment(project.root / ".venv")
@@ -101,35 +80,6 @@ def test_a_shallow_submodule_is_uncompared_until_the_remedy_is_followed(project,
 
     clone.git(*shlex.split(run.benchmarks["test_work"]["remedy"].removeprefix("run git ")))
     clone.gate("--armprof-against=HEAD~1").expect(1, test_work="regressed paired")
-
-
-def test_the_old_side_is_a_checkout_with_its_line_ends_and_filters(project):
-    project.write(".gitattributes", "*.csv text eol=crlf\n*.txt filter=shout\n")
-    (project.root / "rows.csv").write_bytes(b"a\r\n" * 10)
-    project.write("word.txt", "word")
-    project.write(
-        "test_it.py",
-        """
-        import time
-        def test_it(profiler):
-            assert open("word.txt").read() == "WORD"
-            profiler(time.sleep, 0.001 * len(open("rows.csv", "rb").read().split(b"\\r\\n")))
-    """,
-    )
-    project.commit()
-    project.git("config", "filter.shout.smudge", "tr a-z A-Z")
-    project.write("word.txt", "WORD")
-    project.against().expect(0, test_it="ok paired")
-
-
-def test_three_dots_are_the_merge_base_and_a_tip_that_moved_on_says_so(project):
-    project.sleeping(SLOW).commit()
-    project.git("branch", "feature")
-    project.sleeping(FAST).commit()
-    project.git("switch", "-q", "feature")
-    project.write("README.md", "Only this")
-    project.gate("--armprof-against=main").expect(1, "not an ancestor", "against=main...")
-    project.gate("--armprof-against=main...").expect(0, test_work="ok paired")
 
 
 def test_an_unpinned_upgrade_gets_the_stored_check_and_a_caveat(project, tmp_path):

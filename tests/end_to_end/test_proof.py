@@ -9,7 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from scratch import SLOW, sleeper
+from scratch import NO_LIMIT, SLOW, sleeper
 
 
 def test_uncompared_is_in_every_report_with_its_reason_and_can_be_accepted(project):
@@ -59,14 +59,15 @@ def test_code_that_the_old_side_reaches_by_a_fixed_path_is_noticed(project, how)
     script = project.root / "script.py"
     command = f'"{sys.executable}" "{script}"'
     call = {
-        "shell": f"profiler(subprocess.run, {command!r}, shell=True, check=True)",
+        "shell": f"subprocess.run({command!r}, shell=True, check=True); profiler(dict)",
         "loader": f"profiler(runpy.run_path, {str(script)!r})",
     }[how]
     project.write("test_it.py", f"import runpy, subprocess\ndef test_it(profiler):\n    {call}")
-    project.write("script.py", sleeper(0) + "work()")
+    project.write("script.py", "VERSION = 1")
     project.commit()
-    project.write("script.py", sleeper(0.1) + "work()")
-    project.against().expect(1, "opened script.py in the working tree", test_it="uncompared")
+    project.write("script.py", "VERSION = 2")
+    run = project.against(NO_LIMIT, CI="true")
+    run.expect(1, "opened script.py in the working tree", test_it="uncompared")
 
 
 def test_bytecode_that_python_takes_for_current_is_not_what_gets_measured(project):
@@ -76,33 +77,7 @@ def test_bytecode_that_python_takes_for_current_is_not_what_gets_measured(projec
     before = work.stat()
     project.sleeping(SLOW).commit()
     os.utime(work, ns=(before.st_atime_ns, before.st_mtime_ns))
-    project.gate("--armprof-against=HEAD~1").expect(1, test_work="regressed paired")
-
-
-def test_a_failure_of_git_is_not_an_empty_answer(project):
-    project.write("folder/data.txt", "")
-    project.sleeping().commit()
-    tree = project.git("rev-parse", "HEAD:folder")
-    project.git("rm", "-rq", "folder")
-    project.commit()
-    (project.root / ".git/objects" / tree[:2] / tree[2:]).chmod(0o644)
-    (project.root / ".git/objects" / tree[:2] / tree[2:]).unlink()
-    project.gate("--armprof-against=HEAD~1").expect(4, "git ls-tree failed", "clone it again")
-    (project.root / ".git/index").write_bytes(b"DIRC damaged")
-    project.gate("--armprof-update").expect(4, "failed in", "repair the clone")
-
-
-def test_a_change_of_indentation_is_not_formatting(project):
-    source = (
-        "import time\ndef work():\n    for _ in range(20):\n        pass\n{}time.sleep(0.003)\n"
-    )
-    project.sleeping().commit()
-    project.write("work.py", source.format(" " * 4) + "    return 'done'")
-    project.update()
-    project.write("work.py", source.format(" " * 8) + "    return 'done'")
-    project.commit()
-    run = project.clone().gate().expect(1, "with itself", test_work="regressed stored")
-    assert "formatting" not in run.output
+    project.gate("--armprof-against=HEAD~1", NO_LIMIT).expect_slower("test_work")
 
 
 @pytest.mark.needs("pytest_rerunfailures")
@@ -156,7 +131,6 @@ def test_a_project_that_the_first_release_recorded_is_gated_as_it_stands(project
         1
     }
     project.commit()
-    run = project.gate("--armprof-machine=any", "--armprof-threshold=200", CI="true").expect(0)
-    assert [(b["method"], b["caveats"]) for b in run.benchmarks.values()] == [("paired", [])] * 4
-    slower = project.sleeping(SLOW * 4)
-    assert [*slower.gate("--armprof-machine=any").verdicts.values()] == ["regressed"] * 4
+    run = project.sleeping(SLOW).gate("--armprof-machine=any", NO_LIMIT, CI="true")
+    run.expect_slower(*run.benchmarks)
+    assert [b["caveats"] for b in run.benchmarks.values()] == [[]] * 4

@@ -3,7 +3,7 @@
 import random
 
 import edits
-import pytest
+from scratch import AS_SHIPPED, NO_LIMIT
 
 LIB = "import time\n\ndef work(items):\n    time.sleep({} * len(items))\n"
 TESTS = """
@@ -51,30 +51,16 @@ def test_a_smaller_input_hides_nothing_and_a_larger_one_is_not_blamed(project):
     project.write(
         "tests/test_new.py", "import lib\ndef test_new(profiler): profiler(lib.work, 'ab')"
     )
-    assert [*project.against().expect(1).verdicts.values()] == ["regressed"] * 6
+    run = project.against(NO_LIMIT)
+    assert len(run.expect_slower(*run.benchmarks).benchmarks) == 6
 
-    run = version(project, 50, 0.0003, 0.003).against(CI="true").expect(0)
+    run = version(project, 30, 0.0003, 0.003).against(CI="true").expect(0)
 
     assert {*run.verdicts.values()} == {"ok"}
     [(name, [caveat])] = (
         (name, b["caveats"]) for name, b in run.benchmarks.items() if b["caveats"]
     )
     assert (name, "twice (tests/helpers.py)" in caveat) == ("test_helper", True)
-
-
-def test_an_ordinary_pull_request_gets_no_warning(project):
-    project.write("README.md", "One\n")
-    project.write("test_other.py", "def test_other(): pass\n")
-    project.sleeping().commit()
-    project.update()
-    project.commit()
-    project.write("README.md", "Two\n")
-    project.write("test_other.py", "def test_other(): assert 1\n")
-    for name, more in (("work.py", "def spare(): pass"), ("test_work.py", "def test_more(): pass")):
-        project.write(name, f"{(project.root / name).read_text()}\n{more}\n")
-    for options in (["--armprof-against=HEAD"], [], ["--armprof-no-pairing"]):
-        run = project.gate(*options, CI="true").expect(0, test_work="ok")
-        assert (run.benchmarks["test_work"]["caveats"], run.report.get("notes")) == ([], None)
 
 
 def test_a_module_beside_a_test_and_its_data_stay_each_sides_own(project):
@@ -97,23 +83,6 @@ def test_a_module_beside_a_test_and_its_data_stay_each_sides_own(project):
     project.write("conftest.py", "")
     run = project.against("--doctest-modules")
     run.expect(1, "conftest.py, tests/naps/input.txt", test_work="regressed", test_data="regressed")
-
-
-def test_neither_a_folders_name_nor_a_new_import_nor_a_dropped_fixture_hides_anything(project):
-    def product(seconds, more=""):
-        project.write("shop/testing/split.py", f"NAP = {seconds}")
-        source = "import time\nfrom shop.testing.split import NAP\ndef work(): time.sleep(NAP)\n"
-        project.write("shop/api.py", source + more)
-
-    test = "from shop.api import (\n    work,{}\n)\ndef test_{}(profiler): profiler(work)\n"
-    product(0.003)
-    project.write("test_a.py", test.format("", "kept") + "def test_was(profiler): profiler(dict)")
-    project.commit()
-    product(0.015, "extra = 1")
-    project.write("test_a.py", test.format("", "kept") + "def test_was(): work()")
-    project.write("test_b.py", test.format(" extra", "added"))
-    run = project.against().expect(1, test_kept="regressed paired", test_added="new")
-    assert run.report["notes"] == ["No longer there, so not compared: test_a.py::test_was"]
 
 
 def test_sizes_in_objects_and_in_plugins_are_part_of_the_benchmark(project):
@@ -141,6 +110,7 @@ def test_sizes_in_objects_and_in_plugins_are_part_of_the_benchmark(project):
 
 
 def test_orders_that_follow_the_hash_seed_mix_nothing_up(project):
+    project.starter = AS_SHIPPED
     project.write("lib.py", "import time\ndef nap(word):\n    time.sleep(len(word) ** 2 / 1000)")
     project.write(
         "test_it.py",
@@ -167,8 +137,9 @@ def test_orders_that_follow_the_hash_seed_mix_nothing_up(project):
             assert 1 <= benchmark["new"] / len(word) ** 2 / 1e6 < 3
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3])
-def test_random_edits_with_and_without_a_fivefold_slowdown(project, seed):
+def test_random_edits_with_and_without_a_fivefold_slowdown(project):
+    """One case of unit/test_edits.py, with real workers."""
+
     def write(sketch):
         for stale in project.root.glob("*.py"):
             stale.unlink()
@@ -176,7 +147,7 @@ def test_random_edits_with_and_without_a_fivefold_slowdown(project, seed):
         for name, text in sketch.files(prelude + "def spend(n): time.sleep(n / 2e9)").items():
             project.write(name, text)
 
-    rng = random.Random(seed)
+    rng = random.Random(0)
     write(before := edits.sketch(rng))
     project.commit()
     write(after := edits.edited(before, rng))

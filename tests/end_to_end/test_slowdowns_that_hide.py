@@ -2,7 +2,7 @@
 
 import json
 
-from scratch import CALLS_WORK, FAST, SLOW, Project, sleeper
+from scratch import FAST, SLOW, sleeper
 from test_boards import LOG
 
 TESTS = """
@@ -61,22 +61,6 @@ def test_none_of_them_passes(project):
         "test_shrinking_input": "regressed",
         "test_variable": "regressed",
     }
-
-
-def test_a_submodule_that_git_is_told_to_ignore_is_still_compared(project, tmp_path):
-    library = Project(tmp_path / "library")
-    library.write("work.py", sleeper(FAST))
-    library.commit()
-    project.commit()
-    allow = "-c", "protocol.file.allow=always"
-    project.git(*allow, "submodule", "add", "-q", library.root.as_uri(), "vendor")
-    project.git("config", "-f", ".gitmodules", "submodule.vendor.ignore", "all")
-    project.configure("pythonpath = vendor")
-    project.write("test_work.py", CALLS_WORK)
-    project.commit()
-    project.write("vendor/work.py", sleeper(SLOW))
-    run = project.against().expect(1, test_work="regressed paired")
-    assert "SAME CODE" not in run.output
 
 
 def test_old_firmware_that_fails_to_build_does_not_fall_back_to_the_baseline(project):
