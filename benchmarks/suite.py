@@ -40,9 +40,10 @@ BODIES = {
 }
 
 
-def timed_pytest(folder, *arguments, python=sys.executable):
+def timed_pytest(folder, *arguments, python=sys.executable, variables=()):
     unwanted = "CI", "PYTHONDONTWRITEBYTECODE"
     environment = {key: value for key, value in os.environ.items() if key not in unwanted}
+    environment.update(variables)
     command = [python, "-m", "pytest", "-q", *arguments]
     started = time.perf_counter()
     result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
