@@ -3,7 +3,7 @@
 Usage: python benchmarks/large_import.py [RUNS]    (needs sympy)
 
 The installed sympy is copied into a scratch repository, with a conftest that imports it. Both edits
-are in a function that the benchmark runs, so it is never passed for having run nothing that changed.
+are in a function that the benchmark runs, so that it is measured in full.
 """
 
 import compileall
@@ -43,7 +43,11 @@ def create_project(folder):
     (folder / "test_speed.py").write_text(TEST)
     (folder / ".gitignore").write_text("__pycache__\n")
     identity = "-c", "user.name=Trial", "-c", "user.email=trial@example.invalid"
-    for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-q", "--no-gpg-sign", "-m", "Add"]):
+    for arguments in (
+        ["init", "-q"],
+        ["add", "-A"],
+        ["commit", "-q", "--no-gpg-sign", "-m", "Add"],
+    ):
         subprocess.run(["git", *identity, *arguments], cwd=folder, check=True)
 
 

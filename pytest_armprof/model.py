@@ -10,6 +10,8 @@ Kind = Literal["call", "scope", "kernel"]
 Verdict = Literal["ok", "regressed", "improved", "inconclusive", "uncompared", "new", "error"]
 Method = Literal["paired", "stored", "direct"]
 DetailMode = Literal["events-only", "details-with-events", "details-only"]
+# How far the benchmarks got into edited code, least first. "outside" is outside the timed calls.
+Reach = Literal["not run", "outside", "unknown", "timed"]
 
 TIME = "time"
 # What a command under an emulator has in place of its time, and the vector instructions among them.
@@ -17,6 +19,8 @@ EMULATED, EMULATED_VECTOR = "emulated_instructions", "vector_instructions"
 INSTRUCTIONS = "instructions"
 # The time of the first call, where the calls after it find their work done.
 FIRST_TIME = "first_call"
+# The bytes that each call keeps.
+RETAINED = "retained_memory"
 # In this unit 0 is a valid reading. In any other, 0 means that the counter has stopped.
 OPERATORS = "operators"
 VERDICT_ORDER: tuple[Verdict, ...] = (
@@ -375,8 +379,9 @@ class Benchmark:
     # Why it is uncompared, and what to do about that.
     reason: str | None = None
     remedy: str | None = None
-    # Caveats are what might make the verdict wrong. Notes are only facts.
+    # Caveats are what might make the verdict wrong. Advice is what to act on. Notes are only facts.
     caveats: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     cause: Explanation | None = None
     # On the largest of a call's sizes.
@@ -442,6 +447,22 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Edited:
+    """An edited function, value or source of machine code, and whether a benchmark timed it."""
+
+    file: str
+    name: str
+    # 0 for a whole file.
+    line: int
+    kind: Literal["function", "value", "file"]
+    reach: Reach
+    # The edited lines of a function that no timed call ran.
+    untimed_lines: tuple[int, ...] = ()
+    # Whether armprof_require_timed names its file.
+    required: bool = False
+
+
+@dataclass(frozen=True)
 class Report:
     """The verdicts of one run, or the measurements of one imported file."""
 
@@ -453,3 +474,7 @@ class Report:
     environment: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     details: tuple[Description, ...] = ()
+    # The ids of the performance tests that pytest skipped.
+    skipped: tuple[str, ...] = ()
+    # None if there was no old code to find edits from.
+    edits: tuple[Edited, ...] | None = None

@@ -83,6 +83,10 @@ def percent(fraction: float, *, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}.10g}%"
 
 
+def multiple(ratio: float) -> str:
+    return f"{ratio:.1f}x" if ratio < 10 else f"{ratio:,.0f}x"
+
+
 def listed(names: Iterable[str], most: int = 5) -> str:
     every = list(names)
     return ", ".join(every[:most]) + (f" and {len(every) - most} more" if every[most:] else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_armprof.baselines.store import Store
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate.edits import combined
 from pytest_armprof.model import VERDICT_ORDER, Baseline, Benchmark, Report
 
 
@@ -27,6 +28,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
     commits = {report.commit for report in reports}
     if len(commits - {None}) > 1:
         notes["The shards ran different commits."] = None
+    skipped = {test for report in reports for test in report.skipped}
     shared = reports[0].environment.items()
     return Report(
         tuple(merged.values()),
@@ -36,6 +38,8 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         environment={k: v for k, v in shared if all(r.environment.get(k, v) == v for r in reports)},
         notes=tuple(notes),
         details=tuple(item for report in reports for item in report.details),
+        skipped=tuple(sorted(skipped - {benchmark.test for benchmark in merged.values()})),
+        edits=combined(report.edits for report in reports),
     )
 
 

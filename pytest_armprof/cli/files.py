@@ -20,8 +20,8 @@ from pytest_armprof.gate import comparison
 from pytest_armprof.gate.policy import Policy, decided_anything, glob_matches
 from pytest_armprof.model import Report, Series, walk
 from pytest_armprof.names import machine_with
+from pytest_armprof.reports import edits, html, markdown, terminal
 from pytest_armprof.reports import history as history_text
-from pytest_armprof.reports import html, markdown, terminal
 from pytest_armprof.reports.failure import explain
 from pytest_armprof.reports.text import tally
 from pytest_armprof.units import parse_threshold, plural
@@ -147,7 +147,7 @@ def report(given: Namespace) -> int:
 def merge(given: Namespace) -> int:
     """Join shards' reports into one report, or their baseline folders into one folder.
 
-    Exits 1 if a benchmark in the joined report failed.
+    Exits 1 if a benchmark in the joined report failed, or required code was timed by no shard.
     """
     folders = [path for path in given.inputs if path.is_dir()]
     if len(folders) == len(given.inputs):
@@ -161,7 +161,10 @@ def merge(given: Namespace) -> int:
     merged = merging.merge_reports(reports)
     write_text(given.output, native.dumps(merged))
     print(printable(f"Wrote {given.output}: {tally(merged.benchmarks)}"))
-    return int(any(benchmark.failed for benchmark in merged.benchmarks))
+    untimed = edits.failure(merged.edits)
+    for line in (*edits.lines(merged.edits), *([untimed] if untimed else [])):
+        print(printable(line))
+    return int(bool(untimed) or any(benchmark.failed for benchmark in merged.benchmarks))
 
 
 def history(given: Namespace) -> int:
@@ -214,7 +217,7 @@ def _validated(path: Path) -> str:
 
 
 def _as_text(shown: Report) -> str:
-    lines = [line for line, _ in terminal.summary(shown, parts=True)]
+    lines = [line for line, _ in terminal.summary(shown, verbose=True, parts=True)]
     failures = [f"\n{explain(b, advise=False)}" for b in shown.benchmarks if b.failed]
     return printable("\n".join([*lines, *failures, ""]))
 

@@ -20,6 +20,7 @@ from pytest_armprof.model import (
     EMULATED,
     FIRST_TIME,
     INSTRUCTIONS,
+    RETAINED,
     TIME,
     Baseline,
     Measurement,
@@ -31,6 +32,7 @@ from pytest_armprof.profiling.repeating import WHOLE
 _LEAST_FIRST_CALL_THRESHOLD = 0.25
 # Cold caches and page faults move a few calls by this much, in one direction for a whole run.
 _COLD_JITTER = 5e4
+_WHOLE_CALL = Group((WHOLE,), (WHOLE,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +168,9 @@ class Benchmarks:
         gated: list[MeasuredBenchmark] = []
         for metric, threshold in self._thresholds(own, paired).items():
             found = []
-            for scopes in (group for group in groups if group.new):
+            # What a scope keeps may be the next one's input, so only a whole call can leak.
+            of_metric = [_WHOLE_CALL] if metric == RETAINED else groups
+            for scopes in (group for group in of_metric if group.new):
                 path = matching.name_of_sum(scopes.new)
                 benchmark = MeasuredBenchmark(
                     id=_id(base, path, metric),
@@ -275,7 +279,7 @@ class Benchmarks:
             gates_whole = own.call.are_scopes_the_projects and may_be_stored
         if gates_whole:
             groups = [group for group in groups if WHOLE not in (*group.old, *group.new)]
-            groups.insert(0, Group((WHOLE,), (WHOLE,)))
+            groups.insert(0, _WHOLE_CALL)
         covered = {path for group in groups for path in group.new}
         unmatched = [path for path in (*ours.outermost, *ours.named) if path not in covered]
         return groups + [Group((), (path,)) for path in unmatched]

@@ -105,6 +105,10 @@ def judge_board(
     benchmarks = []
     for benchmark in judged:
         more = _notes_on(benchmark, logs, baseline, is_held_to_baseline)
+        if benchmark.verdict == "improved" and is_held_to_baseline:
+            benchmark = replace(benchmark, advice=(notes.SLACK,))
+        if benchmark.verdict == "new" and is_held_to_baseline:
+            benchmark = replace(benchmark, advice=(notes.NO_BASELINE,))
         benchmark = replace(benchmark, notes=(*benchmark.notes, *more))
         benchmark = replace(benchmark, against=against if benchmark.ratio else None)
         fails = policy.fail_uncompared or tool_rules.must_fail(benchmark)
@@ -183,6 +187,4 @@ def _notes_on(
     changed = list(dict.fromkeys(name for log in logs for name in log.comparison.changed))
     if benchmark.verdict == "regressed" and changed:
         found.append(notes.changed_files(changed))
-    if benchmark.verdict == "improved" and is_held_to_baseline:
-        found.append(notes.SLACK)
     return found

@@ -53,7 +53,10 @@ class TestChecks:
         )
 
     def _samples(self, benchmark: MeasuredBenchmark) -> Samples:
-        return replace(benchmark.samples, untouched=self.usage.is_untouched)
+        interleaved = not any(result.one_at_a_time for result in self.history.paired.results)
+        return replace(
+            benchmark.samples, untouched=self.usage.is_untouched, interleaved=interleaved
+        )
 
     def _check(self, benchmark: MeasuredBenchmark, suspects: int) -> list[Result]:
         if not benchmark.processes:

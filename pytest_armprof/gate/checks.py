@@ -27,6 +27,8 @@ class Pair:
     typical: float
     summed: float
     sum_error: float | None = None
+    # A log ratio that nearly all batches reach, or 0 if there are too few to tell.
+    floor: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,10 @@ class Samples:
 
     processes: tuple[Measurement, ...] = ()
     pairs: tuple[Pair, ...] = ()
-    # Neither side loaded or opened anything that differs between them.
+    # Neither side ran or opened anything that differs between them.
     untouched: bool = False
+    # False if the sides ran one after the other, so that the machine may have changed between.
+    interleaved: bool = True
     # The counts are simulated, so one process is enough. Each of its passes is then a pair.
     exact: bool = False
 
@@ -56,7 +60,6 @@ class Decision:
     old: float | None = None
     new: float | None = None
     notes: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
     # The ratio is of summed times, because the typical call did not change.
     summed: bool = False
 

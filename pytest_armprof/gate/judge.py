@@ -9,16 +9,19 @@ from pytest_armprof.gate import matching, notes, problems, reported_values, stor
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names, unit_of
 from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
 from pytest_armprof.gate.checks import Decision, Result, settled
+from pytest_armprof.gate.edits import edits_of_test
 from pytest_armprof.gate.history import CallHistory, TestHistory
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.tests import Test
 from pytest_armprof.gate.vectorisation import lost_vector_instructions
 from pytest_armprof.model import (
+    FIRST_TIME,
     INSTRUCTIONS,
     WHOLE_TEST,
     Baseline,
     Benchmark,
+    Edited,
     Explanation,
     Signature,
     Span,
@@ -54,6 +57,8 @@ class TestResult:
     worker_failure: str = ""
     # What the test's own profiler.compare and profiler.growth found.
     remarks: tuple[str, ...] = ()
+    # How far it got into each edit. None if it has no old code.
+    edits: tuple[Edited, ...] | None = None
 
 
 def judge(histories: Collection[TestHistory], other_suspects: int = 0) -> dict[str, TestResult]:
@@ -89,6 +94,7 @@ def _judge_test(checks: TestChecks, suspects: int) -> TestResult:
     for largest, sizes in checks.benchmarks.sizes.items():
         judged[largest] = replace(judged[largest], curve=reported_values.curve_of(sizes, judged))
     finished = history.own.results[-1].new.finished
+    gates_first_call = any(benchmark.metric == FIRST_TIME for benchmark in judged.values())
     return TestResult(
         benchmarks=tuple(map(test.settings.policy.apply, judged.values())),
         calls=tuple(
@@ -100,6 +106,7 @@ def _judge_test(checks: TestChecks, suspects: int) -> TestResult:
         timeline=tuple(span for call in calls for span in call.new_samples[-1].profile.timeline),
         environment=finished.environment,
         worker_failure=finished.reason,
+        edits=edits_of_test(checks.usage, gates_first_call=gates_first_call),
     )
 
 
@@ -113,7 +120,7 @@ def _judge_benchmark(
         budget=measured.budget,
         call=measured.own.signature,
     )
-    caveats = tuple(dict.fromkeys(notes.caveats_on(measured, results, checks)))
+    caveats = tuple(dict.fromkeys(notes.caveats_on(measured, checks)))
     invalid = _why_invalid(measured, checks)
     if not measured.processes:
         return verdict.conclude(benchmark, results, caveats, invalid)
@@ -123,7 +130,8 @@ def _judge_benchmark(
         benchmark = replace(benchmark, cause=_lost_vectors(benchmark, measured))
     facts = (*benchmark.notes, *notes.notes_on(benchmark, measured, results, checks))
     probes = stored.probes_at(measured.measurement, benchmark.new or 1)
-    return replace(benchmark, notes=tuple(dict.fromkeys(facts)), probes=probes)
+    advice = tuple(notes.advice_on(benchmark, measured, checks.history.test))
+    return replace(benchmark, notes=tuple(dict.fromkeys(facts)), advice=advice, probes=probes)
 
 
 def _lost_vectors(benchmark: Benchmark, measured: MeasuredBenchmark) -> Explanation | None:

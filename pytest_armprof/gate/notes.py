@@ -6,16 +6,18 @@ from collections.abc import Iterator
 
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checking import TestChecks
-from pytest_armprof.gate.checks import Decision, Result, is_slower, settled
+from pytest_armprof.gate.checks import Decision, Result, settled
 from pytest_armprof.gate.history import TestHistory
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.calibration import LONG_RUN
 from pytest_armprof.gate.values.changes import names_of
+from pytest_armprof.gate.values.tests import Test
 from pytest_armprof.model import FIRST_TIME, TIME, Benchmark
 from pytest_armprof.profiling.repeating import WHOLE
 from pytest_armprof.units import listed, percent, quantity
 
-SLACK = "The baseline has gone slack and would hide a slowdown; tighten it with --armprof-update."
+SLACK = "It beats its baseline, which could now hide a slowdown. Run pytest --armprof-update."
+NO_BASELINE = "It was compared with nothing. To record a baseline: pytest --armprof-update"
 _DRIFTED = "inconclusive", "stored"
 _EACH_ITS_OWN = (
     "The test code changed, and neither version of it runs on both versions of the code. Each side "
@@ -23,9 +25,7 @@ _EACH_ITS_OWN = (
 )
 
 
-def caveats_on(
-    measured: MeasuredBenchmark, results: list[Result], checks: TestChecks
-) -> Iterator[str]:
+def caveats_on(measured: MeasuredBenchmark, checks: TestChecks) -> Iterator[str]:
     """Each is something that may make the verdict wrong."""
     pairing = checks.history.test.pairing
     if measured.pairs and pairing:
@@ -34,18 +34,6 @@ def caveats_on(
     yield from _may_be_other_work(measured, checks.history)
     if measured.processes:
         yield from _may_not_time_the_work(measured, checks.history)
-    is_slower_anyway = any(map(is_slower, results))
-    if (
-        pairing
-        and pairing.edited_but_not_timed
-        and measured.metric == TIME
-        and not is_slower_anyway
-    ):
-        yield (
-            "Edited code ran in the test, but not in the timed calls: "
-            f"{listed(pairing.edited_but_not_timed)}. If a cache answers in its place, clear "
-            "that in a setup function."
-        )
 
 
 def _may_be_other_work(measured: MeasuredBenchmark, history: TestHistory) -> Iterator[str]:
@@ -95,8 +83,24 @@ def _may_not_time_the_work(measured: MeasuredBenchmark, history: TestHistory) ->
         rest = min(process.value for process in measured.samples.processes)
         yield (
             f"The first call took {quantity(first)} and the rest {quantity(rest)}. If it changes "
-            "or caches its input, use profiler.run(..., setup=...) or once=True."
+            f"or caches its input, {history.test.collected.fresh_input_advice}."
         )
+
+
+def advice_on(benchmark: Benchmark, measured: MeasuredBenchmark, test: Test) -> Iterator[str]:
+    """Each is something that the reader should act on. ``benchmark`` has its verdict."""
+    own = measured.own
+    if own.is_crowded and not (own.pairs or own.calibration.one_thread):
+        yield "Native threads were short of cores; --armprof-threads=1 would steady it."
+    for name, reason in own.call.unavailable.items():
+        if name in test.instruments:
+            yield f"{reason}."
+    if benchmark.verdict == "improved" and measured.stored and not test.is_old_code_named:
+        yield SLACK
+    if benchmark.verdict == "new" and not test.settings.policy.may_add:
+        yield NO_BASELINE
+    if test.pairing and measured.pairs:
+        yield from test.pairing.advice
 
 
 def notes_on(
@@ -105,9 +109,6 @@ def notes_on(
     """Each is a plain fact. ``benchmark`` has its verdict."""
     yield from _how_it_was_measured(measured, checks.history)
     yield from _what_it_was_matched_with(measured, checks.history)
-    is_held_to_baseline = measured.stored and not checks.history.test.is_old_code_named
-    if benchmark.verdict == "improved" and is_held_to_baseline:
-        yield SLACK
     yield from _where_to_look(benchmark, results, checks)
     if measured.pairs:
         yield from _what_the_sides_had(benchmark, checks)
@@ -125,11 +126,6 @@ def _how_it_was_measured(measured: MeasuredBenchmark, history: TestHistory) -> I
     own = measured.own
     if own.calibration.one_thread:
         yield "Native threads were short of cores, so BLAS and OpenMP got one on each side."
-    elif not own.pairs and own.is_crowded:
-        yield "Native threads were short of cores; --armprof-threads=1 would steady it."
-    for name, reason in own.call.unavailable.items():
-        if name in history.test.instruments:
-            yield f"{reason}."
     for result in history.paired.results:
         if result.one_at_a_time:
             yield f"{result.one_at_a_time}, so the sides ran one at a time."

@@ -33,6 +33,10 @@ _REACH_OF_TWO = 6
 # reading further from zero than this share of the threshold must pass at a stricter level.
 _STEADY = 0.75
 _NOISY_ALPHA = 0.0008
+# Two pairs can fail a benchmark if nearly all of their batches reach this log ratio, and their
+# medians differ by no more than this share. The 95% interval then starts well above no change.
+_NEARLY_DOUBLED = math.log(1.9)
+_AGREEMENT = 0.1
 # The degrees of freedom of a sum's error, where that is estimated from the batches.
 _FREEDOM_OF_BATCHES = 15
 
@@ -48,7 +52,7 @@ _FEWEST_TO_TRIM = 9
 # An improvement fails nothing, so it gets only this many pairs in which to be confirmed.
 _MOST_PAIRS_TO_IMPROVE = 9
 
-_UNTOUCHED = "It used nothing that changed, so one pair was enough."
+_UNTOUCHED = "It ran and opened nothing that changed, so one pair was enough."
 _INTERMITTENT = "Most calls are as fast as before: the extra time is spent in a few of them."
 
 
@@ -69,6 +73,8 @@ class Paired:
             return self._counted([pair.typical for pair in pairs])
         if self._passes_at_once(samples):
             return Decision("ok", "paired", math.exp(pairs[0].typical), notes=(_UNTOUCHED,))
+        if decision := self._doubled(samples):
+            return decision
         if len(pairs) < SCREENING_PAIRS:
             return self._both_unchanged(pairs) or More(TOO_FEW_PAIRS, needed=True)
         # The first decision stands, though pairs go on coming for the test's other benchmarks.
@@ -110,6 +116,18 @@ class Paired:
             return False
         limit = self._limit
         return all(abs(p.typical) < limit and p.summed < limit for p in samples.pairs)
+
+    def _doubled(self, samples: Samples) -> Decision | None:
+        """No bias of a process is this large, so the first two pairs are enough if they agree."""
+        pairs = samples.pairs[:FEWEST_PAIRS]
+        if len(pairs) < FEWEST_PAIRS or samples.untouched or not samples.interleaved:
+            return None
+        if min(pair.floor for pair in pairs) < max(_NEARLY_DOUBLED, 3 * self._limit):
+            return None
+        low, high = sorted(pair.typical for pair in pairs)
+        if high - low > _AGREEMENT * low:
+            return None
+        return _decision("regressed", _estimates(pairs)[0])
 
     def _both_unchanged(self, pairs: Sequence[Pair]) -> Decision | None:
         """Two readings say little of the noise, so this bound holds whatever its size."""

@@ -70,8 +70,8 @@ class Recorded:
         beyond = sum(sample > max(before) * limit for sample in after)
         if new.metric == TIME:
             if ratio > limit and beyond >= max(2, len(after) / 10):
-                caveat = f"{beyond} of its {len(after)} runs are slower than any of the old ones."
-                return replace(typical, caveats=(caveat,))
+                note = f"{beyond} of its {len(after)} runs are slower than any of the old ones."
+                return replace(typical, verdict="inconclusive", notes=(note, *typical.notes))
         elif len(after) < len(before) and max(before) > 2 * max(min(before), *after):
             return problems.FEWER_RUNS
         elif ratio > limit and (is_steady or len(before) == len(after)):

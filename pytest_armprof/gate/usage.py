@@ -108,11 +108,12 @@ class TestUsage:
 
     @cached_property
     def is_untouched(self) -> bool:
-        """Whether it is known that neither side loaded or opened anything that differs."""
+        """Whether it is known that neither side ran or opened anything that differs."""
         changes = self._changes
         if changes is None or not changes.only_contents or self._upgrades or self.problem:
             return False
-        opened = names_of(self.in_any_round, "file")
+        assert self.test.pairing
+        opened = set(names_of(self.in_any_round, "file")) - self.test.pairing.unreached_files
         return changes.files.isdisjoint(opened) and changes.test_files.isdisjoint(opened)
 
     @property

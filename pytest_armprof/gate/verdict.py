@@ -27,7 +27,7 @@ def conclude(
     benchmark = replace(
         benchmark,
         checks=tuple(dict.fromkeys(decision.method for decision in decisions)),
-        caveats=(*caveats, *(caveat for decision in decisions for caveat in decision.caveats)),
+        caveats=tuple(caveats),
     )
     if invalid:
         return _with_uncompared(benchmark, invalid)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_armprof.gate.values.changes import EditedCode, Usage, names_of
 from pytest_armprof.gate.values.rounds import Finished, SideRun
 from pytest_armprof.gate.values.tests import CollectedTest, Pairing
 from pytest_armprof.measure.workers import WorkerPair
-from pytest_armprof.model import WHOLE_TEST
+from pytest_armprof.model import WHOLE_TEST, Edited, Reach
 from pytest_armprof.sides.digests import definitions
 from pytest_armprof.sides.kinds import PROSE_OR_SETTINGS, is_model
 from pytest_armprof.sides.side import Side, Sides
@@ -26,6 +26,9 @@ class Observation:
     used: Usage
     # The files among those that its worker did not import: data, and the code of its children.
     opened: frozenset[str]
+    # The files that the test opened without importing them, as it does to run one as a script.
+    opened_itself: frozenset[str] = frozenset()
+    has_children: bool = False
 
     def times_project(self, test_files: TestFileRule, differing: frozenset[str]) -> bool:
         """False if all of the timed code is in test files."""
@@ -41,19 +44,39 @@ class Observation:
         )
         return any(file.endswith(".py") or is_model(file) or file in differing for file in files)
 
-    def with_untimed_edits(self, pairing: Pairing, ignored_files: Container[str]) -> Pairing:
-        """Add the edited code that the test runs, but that its repeated calls do not."""
-        trace, first_calls, gated = self.run.finished.trace, set[str](), set[tuple[str, ...]]()
-        for key, functions in trace.edited_in_first_call.items():
+    @property
+    def saw_all(self) -> bool:
+        """Whether the trace has all the Python that the test ran."""
+        finished = self.run.finished
+        return finished.trace.is_complete and finished.outcome == "passed" and not self.has_children
+
+    def with_edits_run(self, pairing: Pairing, code: EditedCode, same: Container[str]) -> Pairing:
+        """``same`` are the edited files of which both sides are to run one version."""
+        trace, unreached = self.run.finished.trace, frozenset[str]()
+        first_calls = frozenset(
+            key
+            for key, files in trace.edited_in_first_call.items()
             # The first run of a whole test includes its fixtures, so it cannot be gated.
-            if key != WHOLE_TEST and any(file not in ignored_files for file, _ in functions):
-                first_calls.add(key)
-                gated.update(functions)
-        others = sorted(set(trace.edited_but_not_repeated) - gated)
-        untimed = tuple(f"{name} ({file})" for file, name in others if file not in ignored_files)
-        return replace(
-            pairing, edited_first_calls=frozenset(first_calls), edited_but_not_timed=untimed
+            if key != WHOLE_TEST and any(file not in same for file in files)
         )
+        is_any_unseen = any(edit.reach == "unknown" for edit in trace.edits)
+        if self.saw_all and not (trace.ran_edited_line or is_any_unseen):
+            unreached = code.traceable_files - self.opened_itself
+        return replace(pairing, edited_first_calls=first_calls, unreached_files=unreached)
+
+    def edits(self, code: EditedCode, *, with_first_calls: bool) -> Iterator[Edited]:
+        """What the trace does not have may have run unseen, if the test used its file."""
+        trace, files = self.run.finished.trace, set(names_of(self.used, "file"))
+        traced = trace.edits_with_first_calls if with_first_calls else trace.edits
+        for edit in traced or (
+            *(function.as_reported for function in code.functions),
+            *code.values,
+        ):
+            if self.saw_all or edit.file not in files:
+                yield edit
+            else:
+                reach: Reach = "timed" if edit.reach == "timed" else "unknown"
+                yield replace(edit, reach=reach, untimed_lines=())
 
     def edited_helpers(self, sides: Sides) -> tuple[str, ...]:
         """The timed functions that are in test files, and that the old side has in another form."""
@@ -84,8 +107,11 @@ def observe(
     options, found = LaunchOptions(is_traced=True, edited=edited), {}
     with WorkerPair(launcher, {spec: tests}, options, recorder, random.Random()) as workers:
         for test in tests:
+            has_children = False
             try:
-                run = workers.run_test(test).finish()
+                running = workers.run_test(test)
+                run = running.finish()
+                has_children = running.worker.has_children()
             except WorkerError as error:
                 run = SideRun(finished=Finished("failed", str(error)))
             opened = recorder.opened() if recorder.sees_opened_files else frozenset()
@@ -95,6 +121,9 @@ def observe(
             data = (
                 name for name in names_of(maybe_used | opened, "file") if not name.endswith(".py")
             )
-            of_children = names_of(opened - imported, "file")
-            found[test.id] = Observation(run, maybe_used | opened, frozenset({*data, *of_children}))
+            not_imported = frozenset(names_of(opened - imported, "file"))
+            has_children |= run.finished.started_children or run.finished.trace.started_child
+            found[test.id] = Observation(
+                run, maybe_used | opened, not_imported.union(data), not_imported, has_children
+            )
     return found

@@ -11,17 +11,19 @@ from typing import NamedTuple
 from pytest_armprof.gate import tails
 from pytest_armprof.gate.values.calibration import SLOW, Calibration
 from pytest_armprof.gate.values.samples import Sample, paths_of
-from pytest_armprof.model import TIME, Counter, Profile
+from pytest_armprof.model import RETAINED, TIME, Counter, Profile
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import Busy
 from pytest_armprof.profiling.repeating import WHOLE, Batch
 from pytest_armprof.worker.timer import Timer
 
 _MOST_INSPECTED_CALLS = 100
+# The most calls in which a cache may fill before it counts as a leak.
+_MOST_RETAINING_CALLS = 2**14
 # CPU time over fewer ticks of its clock than this cannot tell work from waiting.
 _FEWEST_TICKS = 4
 # Smaller readings are caused by the measuring itself: bytes in a call, and events in a pass.
-_LEAST_BYTES = {"peak_memory": 16384.0, "peak_rss": 2.0**20}
+_LEAST_BYTES = {"peak_memory": 16384.0, "peak_rss": 2.0**20, RETAINED: 64.0}
 _LEAST_EVENTS = dict.fromkeys(("page_faults", "cache_misses", "branch_misses"), 10.0)
 # A simulated pass should count at least this many instructions.
 _FEWEST_SIMULATED = 2e6
@@ -48,7 +50,10 @@ def with_instruments(
     calls = 1 if calibration.is_whole_test else calibration.iterations
     few_calls = min(calls, _MOST_INSPECTED_CALLS)
     instruments = (name for name in calibration.instruments if not tails.is_tail(name))
-    passes = [_Pass(name, repeats, calls) for name in instruments]
+    passes = [
+        _Pass(name, 1, _MOST_RETAINING_CALLS) if name == RETAINED else _Pass(name, repeats, calls)
+        for name in instruments
+    ]
     if calibration.is_slow and earlier:
         shares, profile = earlier.cpu_shares, earlier.profile
         samples = [replace(sample, cpu_shares=shares, profile=profile) for sample in samples]

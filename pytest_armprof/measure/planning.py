@@ -9,9 +9,12 @@ from functools import cache
 
 from pytest_armprof.gate import matching
 from pytest_armprof.gate.problems import ADDED, Problem
+from pytest_armprof.gate.values.changes import Changes, EditedCode, EditRecord
 from pytest_armprof.gate.values.tests import CollectedTest, Pairing, Test, TestFiles
 from pytest_armprof.measure.observation import Observation
 from pytest_armprof.measure.session import Session
+from pytest_armprof.model import Edited
+from pytest_armprof.sides.kinds import NATIVE_SOURCE
 from pytest_armprof.sides.old_code import OldCode
 from pytest_armprof.sides.side import Sides
 from pytest_armprof.sides.test_files import is_test_module
@@ -85,29 +88,59 @@ class Planner:
                 old_test=test.collected if matched is None else matched.get(test.id),
                 is_baseline_code=old.is_exact,
                 notes=old.notes,
+                advice=old.advice,
                 caveats=old.caveats,
             )
             tests.append(replace(test, pairing=pairing))
         sides.use_test_files("own")
         code = sides.edited_code()
-        if not (sides.changes.test_files or code):
-            return [self._session.assign(test, sides) for test in tests]
-        new_runs = self._session.observe(sides, sides.new, [t.collected for t in tests], code)
+        new_runs: Mapping[str, Observation] = {}
+        if sides.changes.test_files or code.can_run:
+            new_runs = self._session.observe(sides, sides.new, [t.collected for t in tests], code)
+            sides.share_bytecode()
         edited = [test.on_old_side("own") for test in tests if test.is_edited]
-        old_runs = self._session.observe(sides, sides.old, edited)
+        old_runs = self._session.observe(sides, sides.old, edited) if new_runs else {}
         chosen = []
         for test in tests:
-            old_run = old_runs.get(test.on_old_side("own").id) if test.is_edited else None
-            if sides.changes.test_files:
-                test = self._with_choices(test, sides, new_runs[test.id], old_run)
-            if test.pairing:
-                # Both sides run one version of the test files, unless those are what is timed.
-                same = sides.changes.test_files if test.times_project else ()
-                test = replace(
-                    test, pairing=new_runs[test.id].with_untimed_edits(test.pairing, same)
-                )
+            run = new_runs.get(test.id)
+            if run and sides.changes.test_files:
+                old_run = old_runs.get(test.on_old_side("own").id) if test.is_edited else None
+                test = self._with_choices(test, sides, run, old_run)
+            test = self._with_edits(test, sides.changes, code, run)
             chosen.append(self._session.assign(test, sides))
         return chosen
+
+    def _with_edits(
+        self, test: Test, changes: Changes, code: EditedCode, run: Observation | None
+    ) -> Test:
+        """``run`` is None if no function or value was edited."""
+        pairing = test.pairing
+        if pairing and run:
+            # Both sides run one version of the test files, unless those are what is timed.
+            same = changes.test_files if test.times_project else ()
+            pairing = run.with_edits_run(pairing, code, same)
+        elif pairing:
+            pairing = replace(pairing, unreached_files=code.traceable_files)
+        native = sorted(filter(NATIVE_SOURCE.fullmatch, changes.files))
+        files = [Edited(file, file, 0, "file", "not run") for file in native]
+
+        def reported(*, with_first_calls: bool) -> tuple[Edited, ...]:
+            traced = run.edits(code, with_first_calls=with_first_calls) if run else ()
+            return (*(edit for edit in traced if self._is_reported(edit, test, changes)), *files)
+
+        record = EditRecord(
+            in_repeats=reported(with_first_calls=False),
+            with_first_calls=reported(with_first_calls=True),
+            compiled_files=frozenset((*native, *changes.build_inputs)),
+        )
+        return replace(test, pairing=pairing, edits=record)
+
+    def _is_reported(self, edit: Edited, test: Test, changes: Changes) -> bool:
+        """Test code is left out, unless it is what the benchmark times."""
+        is_test_code = edit.file in changes.test_files or is_test_module(
+            edit.file, self._session.settings.test_modules
+        )
+        return not is_test_code or (edit.reach == "timed" and not test.times_project)
 
     def _with_choices(
         self, test: Test, sides: Sides, new_run: Observation, old_run: Observation | None

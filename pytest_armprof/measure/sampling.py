@@ -28,10 +28,7 @@ _MARKED = "It is marked exclusive"
 _TOO_LARGE = "Two copies would not fit in memory"
 _CLASHED = "Its fixtures cannot exist twice (exclusive=True would spare finding that out)"
 
-_REPEATED = (
-    "\n  That was when it was repeated. If it changes its input, give each call its own with "
-    "profiler.run(..., setup=...)"
-)
+_REPEATED = "That was when it was repeated. If it changes its input"
 # The old side is taken to be waiting for a lock if it is idle this much longer than the new side.
 _IDLE_SECONDS = 2
 # These errors mean that the old code lacks something, not that the new side holds it.
@@ -97,7 +94,8 @@ class Sampler:
                 self._may_have_clashed = not one_at_a_time and (may_be_held or self._has_stalled)
                 return replace(result, old=SideRun(error=str(error)))
             if has_ended:
-                return replace(result, new=SideRun(error=f"{error}{_REPEATED}"))
+                advice = f"{_REPEATED}, {self._test.collected.fresh_input_advice}"
+                return replace(result, new=SideRun(error=f"{error}\n  {advice}"))
             is_fatal = self._workers.could_start(old=False)
             return replace(result, new=SideRun(error=str(error), is_fatal=is_fatal))
 

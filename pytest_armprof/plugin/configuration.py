@@ -98,6 +98,10 @@ def test_folders(config: pytest.Config) -> tuple[str, ...]:
     return (*(globs or Settings.test_folders), *(path.replace(os.sep, "/") for path in added))
 
 
+def required_globs(config: pytest.Config) -> list[str]:
+    return _listed(config, "require-timed")
+
+
 def report_paths(config: pytest.Config) -> dict[str, Path]:
     given = {kind: getattr(config.option, key(kind)) for kind in REPORTS}
     folder = config.invocation_params.dir

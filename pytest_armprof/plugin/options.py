@@ -41,8 +41,10 @@ _LISTS = {
     "instrument": ("NAME", "also read this instrument, such as cpu_time or peak_memory"),
     "gate-on": ("NAME[=PERCENT]", "also gate on this instrument"),
     "shared": ("GLOB", "files or packages that both sides may share"),
+    "require-timed": ("GLOB", "fail if an edited function in such a file was not timed"),
     "tests": ("GLOB", "the folders of test files (default: tests, test, benchmarks, benchmark)"),
 }
+_GATING_LISTS = "accept", "gate-on", "require-timed"
 _SWITCHES = {
     "strict": "fail what has no baseline (default: on in CI); if off, uncompared passes too",
     "pairing": "run the baseline's code beside the current code (default: on)",
@@ -103,7 +105,7 @@ def asks_for_measuring(config: pytest.Config) -> bool:
 
 def unused_gate_options(config: pytest.Config) -> list[str]:
     """The gate's options on a command line that gates nothing. In addopts they are defaults."""
-    names = (*SETTINGS, *_SWITCHES, *(f"no-{name}" for name in _SWITCHES), "accept", "gate-on")
+    names = (*SETTINGS, *_SWITCHES, *(f"no-{name}" for name in _SWITCHES), *_GATING_LISTS)
     for_gating = {f"--armprof-{name}" for name in names if name != "details"}
     typed = (str(word).partition("=")[0] for word in config.invocation_params.args)
     return [] if asks_for_measuring(config) else [word for word in typed if word in for_gating]

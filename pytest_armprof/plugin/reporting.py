@@ -14,6 +14,7 @@ from pytest_armprof.escaping import one_line, printable
 from pytest_armprof.formats import native
 from pytest_armprof.formats.codec import decode
 from pytest_armprof.formats.files import cannot_write, check_writable, write_text
+from pytest_armprof.gate.edits import combined, failing
 from pytest_armprof.gate.judge import TestResult
 from pytest_armprof.gate.policy import decided_anything
 from pytest_armprof.measure.jobs.update import UpdateJob
@@ -77,13 +78,17 @@ class Reporting:
             self._last_lines.append(self._nothing_decided_line(report, fails=fails))
             if fails and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if failing(report.edits) and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._report is None:
             return
         terminalreporter.section("armprof")
         summarise = {"gate": terminal.summary, "update": terminal.update, "noise": terminal.noise}
-        for text, colour in (*summarise[self._settings.mode](self._report), *self._last_lines):
+        verbose = self._config.option.verbose > 0
+        lines = summarise[self._settings.mode](self._report, verbose=verbose)
+        for text, colour in (*lines, *self._last_lines):
             terminalreporter.write_line(printable(text), **({colour: True} if colour else {}))
         for line in github.lines(self._report) if os.environ.get("GITHUB_ACTIONS") else ():
             terminalreporter.write_line(line)
@@ -96,8 +101,6 @@ class Reporting:
         notes += (one_line(f"{test}: {text}.") for test, o in tests for text in o.remarks)
         if empty := [test for test, o in tests if not (o.benchmarks or o.remarks)]:
             notes.append(f"Nothing to measure in: {_listed(empty)}")
-        if skipped := self._benchmarks_among(self._skipped):
-            notes.append(f"Skipped, so not compared: {_listed(sorted(skipped))}")
         gone, orphans = self._run.left_over()
         if gone := [*gone, *(name for result in results for name in result.gone)]:
             notes.append(f"No longer there, so not compared: {_listed(gone)}")
@@ -110,6 +113,8 @@ class Reporting:
             commit=self._run.project.head,
             environment={k: v for result in results for k, v in result.environment.items()},
             notes=tuple(notes),
+            skipped=tuple(sorted(self._benchmarks_among(self._skipped))),
+            edits=combined(r.edits for r in results) if self._settings.mode == "gate" else None,
         )
 
     def _benchmarks_among(self, reasons: dict[str, str]) -> dict[str, str]:

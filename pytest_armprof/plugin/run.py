@@ -29,6 +29,7 @@ from pytest_armprof.model import Baseline
 from pytest_armprof.plugin import NOTES, at_registration, configuration
 from pytest_armprof.plugin.extensions import instrument_named, why_unavailable
 from pytest_armprof.plugin.progress import TerminalProgress
+from pytest_armprof.plugin.required_files import required_files
 from pytest_armprof.plugin.startup import Startup, startup_of
 from pytest_armprof.processes.commands import Tool
 from pytest_armprof.processes.trees import Scratch
@@ -54,6 +55,8 @@ class Run:
         self.machine = this_machine(self.settings.machine)
         self.store = Store(self.settings.baselines)
         self.project = Project(config.rootpath, self.settings.baselines)
+        required = required_files(configuration.required_globs(config), self.project)
+        self.settings = replace(self.settings, require_timed=required)
         self.ignored = IgnoredFiles(self.project, self.store.cache, self.settings.shared)
         self.collection = Collection()
         self.results: dict[str, TestResult] = {}

@@ -144,6 +144,7 @@ def describe(item: pytest.Item, root: str) -> CollectedTest:
     function = inspect.unwrap(getattr(item, "function", describe))
     code, text = getattr(function, "__code__", None), body_of(function)
     parameters = getattr(getattr(item, "callspec", None), "params", None)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     return CollectedTest(
         test,
         file,
@@ -153,6 +154,7 @@ def describe(item: pytest.Item, root: str) -> CollectedTest:
         inputs=digest(parameters, root, "inputs") if parameters else None,
         function=code.co_qualname if code else "",
         attribute=item.stash.get(ATTRIBUTE, ""),
+        fixture=next((name for name in (*BORROWED, "profiler") if name in arguments), ""),
         **marker_settings(item),
     )
 

@@ -91,6 +91,7 @@ class WorkerPlugin:
         self._tracer: Tracer | None = None
         if job.is_traced:
             self._tracer = Tracer(job.root, self._is_in_timed_code, job.edited)
+            self._tracer.start()
         self._times_body = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -125,9 +126,8 @@ class WorkerPlugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        process_state.stop_tracers()
-        if self._tracer:
-            self._tracer.start()
+        if not self._tracer:
+            process_state.stop_tracers()
         items = {identity(item): item for item in session.items}
         loaded_files = self._modules.new_files()
         collection = self.collection_recorder.collection(session)
@@ -164,6 +164,8 @@ class WorkerPlugin:
         if self._profiler is None:
             pytest.skip("its fixture only has the name of one of ours")
         self._in_body = True
+        if self._tracer:
+            self._tracer.end_set_up()
         try:
             with self._around(self._profiler._recorder) if self._around else nullcontext():
                 yield
@@ -189,7 +191,9 @@ class WorkerPlugin:
         self._release_previous(item)
         threads, children_time = threading.active_count(), _time_of_children()
         self._layout.shuffle()
-        self._times_body = self._tracer is not None and times_its_body(item)
+        if self._tracer:
+            self._tracer.begin_test()
+            self._times_body = times_its_body(item)
         started = clock.now()
         profiler = self._run_once(item, None)
         if profiler and not profiler._calls:
@@ -263,6 +267,8 @@ class WorkerPlugin:
 
     def _serve(self, item: pytest.Item, call: ReachedCall, repeatable: Repeatable) -> None:
         if self._tracer and not call.rounds:
+            # The time between the project's own scopes is gated too.
+            self._times_body |= call.are_scopes_the_projects
             self._tracer.after_first_call(call.signature.key, partial(repeatable.batch, 1))
         timer = LocalTimer(repeatable, partial(instrument_named, item.config))
         requests: dict[str, Any] = {

@@ -8,6 +8,7 @@ import threading
 import tracemalloc
 from typing import Any
 
+from pytest_armprof.model import RETAINED
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.children import LiveChildren
 
@@ -89,16 +90,10 @@ def _children_cpu() -> float:
     return (usage.ru_utime + usage.ru_stime) * 1e9
 
 
-class PeakMemory(Instrument):
-    """The peak of the memory allocated by Python and NumPy, minus the amount on entry."""
-
-    name = "peak_memory"
+class _TracedMemory(Instrument):
     unit = "bytes"
-    peak = True
 
     def open(self) -> None:
-        self._lock = threading.Lock()
-        self._peaks: dict[object, int] = {}
         self._started = not tracemalloc.is_tracing()
         if self._started:
             tracemalloc.start()
@@ -106,6 +101,30 @@ class PeakMemory(Instrument):
     def close(self) -> None:
         if self._started:
             tracemalloc.stop()
+
+
+class RetainedMemory(_TracedMemory):
+    """The memory that Python and NumPy hold on exit, minus the amount on entry."""
+
+    name = RETAINED
+
+    def read(self) -> float:
+        return tracemalloc.get_traced_memory()[0]
+
+    def end(self, mark: float) -> float:
+        return max(self.read() - mark, 0)
+
+
+class PeakMemory(_TracedMemory):
+    """The peak of the memory allocated by Python and NumPy, minus the amount on entry."""
+
+    name = "peak_memory"
+    peak = True
+
+    def open(self) -> None:
+        self._lock = threading.Lock()
+        self._peaks: dict[object, int] = {}
+        super().open()
 
     def begin(self) -> tuple[object, int]:
         with self._lock:

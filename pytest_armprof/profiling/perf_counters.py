@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pytest_armprof.errors import UnavailableError
-from pytest_armprof.profiling.instruments import CpuTime, Instrument, PeakMemory
+from pytest_armprof.profiling.instruments import CpuTime, Instrument, PeakMemory, RetainedMemory
 from pytest_armprof.profiling.resident import PeakRss
 
 _HARDWARE, _SOFTWARE = 0, 1
@@ -151,4 +151,4 @@ def _close(descriptors: Iterable[int]) -> None:
 
 
 def bundled_instruments() -> list[Instrument]:
-    return [CpuTime(), PeakMemory(), PeakRss(), *map(PerfCounter, _EVENTS)]
+    return [CpuTime(), PeakMemory(), RetainedMemory(), PeakRss(), *map(PerfCounter, _EVENTS)]

@@ -16,7 +16,7 @@ from pytest_armprof.model import (
     FunctionChange,
     parent_in,
 )
-from pytest_armprof.reports.text import confidence, growth, remarks, table
+from pytest_armprof.reports.text import confidence, growth, is_time, remarks, slowdown, table
 from pytest_armprof.units import listed, percent, plural, quantity
 
 _MOST_ROWS = 6
@@ -34,7 +34,7 @@ def explain(benchmark: Benchmark, *, against_ref: bool = False, advise: bool = T
         blocks = [notes]
     elif benchmark.verdict == "new":
         head = [f"{name} has no usable baseline, which fails in strict mode"]
-        blocks = [notes, [f"To record one: {update_command(benchmark)}"]]
+        blocks = [list(benchmark.notes), [f"To record one: {update_command(benchmark)}"]]
     else:
         head = [f"{name} {_headline(benchmark)}", *(f"  {line}" for line in _basis(benchmark))]
         tables = [_parts(benchmark), _functions(benchmark)]
@@ -68,10 +68,7 @@ def _headline(benchmark: Benchmark) -> str:
         return f"takes {took}; the budget is {budget}"
     if benchmark.unit == OPERATORS:
         return "has a layer on the CPU that was not there before"
-    worse = "slower" if benchmark.unit == "ns" and benchmark.metric != "cpu_time" else "higher"
-    size = f"{percent((benchmark.ratio or 1) - 1)} {worse}"
-    if interval := confidence(benchmark):
-        size += f" ({' to '.join(percent(bound - 1) for bound in interval)})"
+    size = slowdown(benchmark.ratio or 1, confidence(benchmark), is_time=is_time(benchmark))
     limit = f"the limit is {percent(benchmark.threshold or 0)}"
     if benchmark.verdict == "inconclusive":
         return f"is inconclusive: it looks {size}, and {limit}"

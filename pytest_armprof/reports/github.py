@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pytest_armprof.escaping import printable
 from pytest_armprof.model import Report
-from pytest_armprof.units import percent
+from pytest_armprof.reports.text import is_time, slowdown
 
 _IN_MESSAGE = {ord(c): f"%{ord(c):02X}" for c in "%\r\n"}
 _IN_PROPERTY = _IN_MESSAGE | {ord(c): f"%{ord(c):02X}" for c in ":,"}
@@ -16,7 +16,7 @@ def lines(report: Report) -> Iterator[str]:
     for b in report.benchmarks:
         if b.failed and b.cause and b.cause.lines:
             guilty = max(b.cause.lines, key=lambda line: line.guilty)
-            title = f"{b.id} is {percent((b.ratio or 1) - 1)} slower"
+            title = f"{b.id} is {slowdown(b.ratio or 1, is_time=is_time(b))}"
             file, title = (printable(text).translate(_IN_PROPERTY) for text in (guilty.file, title))
             level = "error" if b.cause.sure else "warning"
             message = printable(b.cause.summary).translate(_IN_MESSAGE)

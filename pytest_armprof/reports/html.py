@@ -17,7 +17,7 @@ from pytest_armprof.gate import details
 from pytest_armprof.gate.threads import THREADS
 from pytest_armprof.model import Benchmark, Change, Report, Series, walk
 from pytest_armprof.profiling.results import readings
-from pytest_armprof.reports import charts, failure, history, text
+from pytest_armprof.reports import charts, edits, failure, history, text
 
 _SYMBOLS = {
     "regressed": "\u25b2",
@@ -60,6 +60,7 @@ def render(report: Report, series: Sequence[Series] = (), threshold: float = 0.0
         walk=walk,
         readings=readings,
         charts=charts,
+        edits=edits,
         failure=failure,
         history=history,
         text=text,

@@ -3,37 +3,67 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from pytest_armprof.escaping import one_line
 from pytest_armprof.model import Benchmark, Report
-from pytest_armprof.reports import failure, terminal, text
+from pytest_armprof.reports import edits, failure, terminal, text
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MOST_CHARACTERS = 60_000
 _MOST_EXPLAINED = 10
-_MOST_NOTES = 20
+_MOST_NOTES = 15
+_LONGEST_NOTE = 700
 
 
 def render(report: Report) -> str:
     benchmarks = text.worst_first(report.benchmarks)
     lines = [f"## Performance: {text.headline(report)}", ""]
+    against = text.against(report) and f"Compared with {text.against(report)}"
+    timed = [edits.failure(report.edits), *edits.lines(report.edits, 20), against]
+    lines += _items(line for line in timed if line)
     for benchmark in [b for b in benchmarks if b.failed][:_MOST_EXPLAINED]:
         lines += _fenced(failure.explain(benchmark, advise=False)[:3000])
-    notes = [
-        f"{terminal.benchmark_names(ids, len(benchmarks))}: {note}"
-        for note, ids in terminal.notes_by_text(report, advise=False).items()
+    to_act_on = [*report.notes, *terminal.notes_on_benchmarks(report, verbose=False)]
+    other_notes = [
+        *edits.lines(report.edits, 20, name_timed=True),
+        *text.skipped(report),
+        *terminal.notes_on_benchmarks(report, verbose=True),
     ]
-    closing = [f"- {_code(note[:600])}" for note in (*report.notes, *notes)[:_MOST_NOTES]]
-    room = _MOST_CHARACTERS - sum(map(len, (*lines, *closing)))
-    if benchmarks:
-        lines += ["| Verdict | Benchmark | Old | New | Change | Interval | Check |"]
-        lines += ["|---|---|--:|--:|--:|--:|---|"]
+    other_notes = [note for note in other_notes if note not in (*timed, *to_act_on)]
+    ok = [b for b in benchmarks if text.is_plainly_ok(b)]
+    closing, folded_notes = _items(to_act_on), _folded("Notes", _items(other_notes))
+    room = _MOST_CHARACTERS - _size([*lines, *closing, *folded_notes])
+    table = _table([b for b in benchmarks if not text.is_plainly_ok(b)], room)
+    folded_table = _folded(f"{len(ok)} ok", _table(ok, room - _size(table)))
+    return "\n".join([*lines, *table, *closing, *folded_table, *folded_notes])
+
+
+def _size(lines: list[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
+
+
+def _items(notes: Iterable[str]) -> list[str]:
+    items = [f"- {_code(note[:_LONGEST_NOTE])}" for note in notes][:_MOST_NOTES]
+    return [*items, ""] if items else []
+
+
+def _folded(title: str, lines: list[str]) -> list[str]:
+    return [f"<details><summary>{title}</summary>", "", *lines, "</details>", ""] if lines else []
+
+
+def _table(benchmarks: list[Benchmark], room: int) -> list[str]:
+    if not benchmarks:
+        return []
+    lines = ["| Verdict | Benchmark | Old | New | Change | Interval | Check |"]
+    lines += ["|---|---|--:|--:|--:|--:|---|"]
     for shown, row in enumerate(map(_row, benchmarks)):
-        if (room := room - len(row) - 1) < 0:
+        room -= len(row) + 1
+        if room < 0:
             lines += ["", f"{len(benchmarks) - shown} more are in the JSON and HTML reports."]
             break
         lines.append(row)
-    return "\n".join([*lines, "", *closing, ""])
+    return [*lines, ""]
 
 
 def _row(b: Benchmark) -> str:

@@ -7,21 +7,39 @@ from collections.abc import Iterator
 from pytest_armprof.escaping import one_line
 from pytest_armprof.model import Benchmark, Report, changes_of, parent_in, walk
 from pytest_armprof.profiling.results import readings
-from pytest_armprof.reports import text
-from pytest_armprof.units import percent
+from pytest_armprof.reports import edits, text
+from pytest_armprof.units import listed, percent
 
 Lines = list[tuple[str, str]]
 
 _COLOURS = dict.fromkeys(("regressed", "error"), "red")
 _COLOURS |= dict.fromkeys(("uncompared", "inconclusive", "new"), "yellow")
 _MOST_NAMED = 3
+# More rows than this that are simply ok are shown as one.
+_MOST_OK_ROWS = 10
+_COLUMNS = ["verdict", "benchmark", "old", "new", "change", "interval", "check"]
 
 
-def summary(report: Report, *, parts: bool = False) -> Lines:
+def summary(report: Report, *, verbose: bool = False, parts: bool = False) -> Lines:
     """With ``parts``, each benchmark's scopes and kernels are listed under it."""
-    rows = [["verdict", "benchmark", "old", "new", "change", "interval", "check"]]
-    colours = ["bold"]
-    for b in text.worst_first(report.benchmarks):
+    lines = _table(report, verbose=verbose, parts=parts) if report.benchmarks else []
+    timed = edits.lines(report.edits, 1000 if verbose else 8, name_timed=verbose)
+    below = [(line, "") for line in (*_notes(report, verbose=verbose), *timed)]
+    if untimed := edits.failure(report.edits):
+        below.append((untimed, "red"))
+    if lines and below:
+        lines.append(("", ""))
+    return [*lines, *below, (text.count(report), "bold")]
+
+
+def _table(report: Report, *, verbose: bool, parts: bool) -> Lines:
+    shown = text.worst_first(report.benchmarks)
+    folded = [b for b in shown if text.is_plainly_ok(b) and b.method == "paired"]
+    if verbose or len(folded) <= _MOST_OK_ROWS:
+        folded = []
+    hidden = {b.id for b in folded}
+    rows, colours = [_COLUMNS], ["bold"]
+    for b in (b for b in shown if b.id not in hidden):
         values = text.amount(b.old, b.unit), text.amount(b.new, b.unit)
         results = text.change(b), text.interval(text.confidence(b)), text.check(b)
         rows.append([text.verdict(b), b.id, *values, *results])
@@ -29,8 +47,19 @@ def summary(report: Report, *, parts: bool = False) -> Lines:
         for row in _parts(b) if parts else ():
             rows.append(row)
             colours.append("")
-    lines = zip(text.table(rows, "llrrrrl"), colours, strict=True) if report.benchmarks else ()
-    return [*lines, *_notes(report, advise=not parts), (text.tally(report.benchmarks), "bold")]
+    if folded:
+        ratios = [b.ratio or 1 for b in folded]
+        changes = text.interval((min(ratios), max(ratios)))
+        rows.append(["ok", f"{len(folded)} benchmarks (-v lists them)", "", "", changes, "", ""])
+        colours.append("")
+    columns = [0, 1, 2, 3, 4]
+    if verbose:
+        columns += [5, 6]
+    elif any(b.method in ("stored", "direct") for b in shown):
+        columns += [6]  # Such a check sees less, so the reader must know of it.
+    align = "".join("llrrrrl"[column] for column in columns)
+    table = text.table([[row[column] for column in columns] for row in rows], align)
+    return list(zip(table, colours, strict=True))
 
 
 def _colour(benchmark: Benchmark) -> str:
@@ -50,53 +79,54 @@ def _parts(b: Benchmark) -> Iterator[list[str]]:
         yield ["", name, old, text.amount(part.new, b.unit), growth if b.changes else "", "", ""]
 
 
-def update(report: Report) -> Lines:
+def update(report: Report, *, verbose: bool = False) -> Lines:
     rows = [["benchmark", "old", "new", "change"]]
     for b in report.benchmarks:
         old = text.amount(b.old, b.unit) or "none"
         rows.append([b.id, old, text.amount(b.new, b.unit) or "error", text.change(b)])
     lines = text.table(rows, "lrrr") if report.benchmarks else []
-    return [*((line, "") for line in lines), *_notes(report, advise=False)]
+    return _with_notes(lines, report, verbose=verbose)
 
 
-def noise(report: Report) -> Lines:
+def noise(report: Report, *, verbose: bool = False) -> Lines:
     rows = [["benchmark", "time", "against itself", "smallest detectable slowdown"]]
     for b in report.benchmarks:
         seen = "unknown" if b.detectable is None else percent(b.detectable)
         rows.append([b.id, text.amount(b.new, b.unit), text.interval(b.interval), seen])
-    return [*((line, "") for line in text.table(rows, "lrrr")), *_notes(report, advise=False)]
+    return _with_notes(text.table(rows, "lrrr"), report, verbose=verbose)
 
 
-def notes_by_text(report: Report, *, advise: bool) -> dict[str, list[str]]:
-    """Each distinct note, with the benchmarks that it is about."""
+def _with_notes(table: list[str], report: Report, *, verbose: bool) -> Lines:
+    notes = _notes(report, verbose=verbose)
+    if report.skipped and not verbose:
+        notes.append(f"{len(report.skipped)} skipped")
+    return [(line, "") for line in (*table, *([""] if notes else []), *notes)]
+
+
+def notes_on_benchmarks(report: Report, *, verbose: bool) -> list[str]:
+    """Each distinct note once, after the benchmarks that it is about."""
     about: dict[str, list[str]] = {}
-    for benchmark in text.worst_first(report.benchmarks):
-        advice = _advice(benchmark) if advise else []
-        for note in (*text.remarks(benchmark), *_readings(benchmark), *advice):
-            about.setdefault(note, []).append(benchmark.id)
-    return about
+    for b in text.worst_first(report.benchmarks):
+        remarks = text.remarks(b, verbose=verbose)
+        for note in (*_if_inconclusive(b), *remarks, *_readings(b, verbose=verbose)):
+            about.setdefault(note, []).append(b.id)
+    total = len(report.benchmarks)
+    return [f"{one_line(_names(ids, total))}: {note}" for note, ids in about.items()]
 
 
-def benchmark_names(ids: list[str], total: int) -> str:
-    if len(ids) == total > 1:
-        return "All benchmarks"
-    more = f" and {len(ids) - _MOST_NAMED} more" if len(ids) > _MOST_NAMED else ""
-    return ", ".join(ids[:_MOST_NAMED]) + more
+def _names(ids: list[str], total: int) -> str:
+    return "All benchmarks" if len(ids) == total > 1 else listed(ids, _MOST_NAMED)
 
 
-def _notes(report: Report, *, advise: bool) -> Lines:
-    notes = notes_by_text(report, advise=advise).items()
-    lines = [
-        f"{one_line(benchmark_names(ids, len(report.benchmarks)))}: {note}" for note, ids in notes
-    ]
-    if lines:
-        lines.insert(0, "")
-    return [(line, "") for line in (*lines, *report.notes)]
+def _notes(report: Report, *, verbose: bool) -> list[str]:
+    notes = [*notes_on_benchmarks(report, verbose=verbose), *report.notes]
+    return notes + text.skipped(report) if verbose else notes
 
 
-def _readings(benchmark: Benchmark) -> list[str]:
+def _readings(benchmark: Benchmark, *, verbose: bool) -> list[str]:
+    """What the test itself asked to have read."""
     remarks = []
-    if any(node.dropped for _, node in walk(benchmark.tree)):
+    if verbose and any(node.dropped for _, node in walk(benchmark.tree)):
         remarks.append("There were too many events to keep each one; the totals are exact.")
     facts = readings(benchmark.tree[0]) if benchmark.tree and benchmark.metric == "time" else []
     if isinstance(factor := benchmark.info.get("real_time_factor"), float) and factor > 0:
@@ -106,13 +136,12 @@ def _readings(benchmark: Benchmark) -> list[str]:
     return remarks + ([", ".join(facts)] if facts else [])
 
 
-def _advice(benchmark: Benchmark) -> list[str]:
-    if benchmark.verdict == "inconclusive" and benchmark.interval:
-        if benchmark.interval[0] > 1 + (benchmark.threshold or 0):
-            return ["INCONCLUSIVE: it is over the limit, but fresh samples did not confirm that."]
-        return [
-            "INCONCLUSIVE: too noisy to decide in time. Raise --armprof-max-time or the threshold."
-        ]
-    if benchmark.verdict == "new":
-        return ["NOT COMPARED with anything. To record a baseline: pytest --armprof-update"]
-    return []
+def _if_inconclusive(benchmark: Benchmark) -> list[str]:
+    if benchmark.verdict != "inconclusive":
+        return []
+    verdict = f"INCONCLUSIVE, which {'fails' if benchmark.failed else 'does not fail'} the test."
+    if benchmark.method != "paired" or not benchmark.interval:
+        return [verdict]
+    if benchmark.interval[0] > 1 + (benchmark.threshold or 0):
+        return [f"{verdict} It is over the limit, but fresh samples did not confirm that."]
+    return [f"{verdict} It was too noisy to decide in time; raise --armprof-max-time."]

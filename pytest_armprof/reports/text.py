@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 
 from pytest_armprof.escaping import one_line
 from pytest_armprof.estimates import slope
+from pytest_armprof.gate.edits import failing
 from pytest_armprof.gate.policy import decided_anything
 from pytest_armprof.model import VERDICT_ORDER, Benchmark, Report
-from pytest_armprof.units import percent, plural, quantity
+from pytest_armprof.units import listed, multiple, percent, plural, quantity
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
@@ -41,8 +42,52 @@ def tally(benchmarks: Iterable[Benchmark]) -> str:
 
 
 def headline(report: Report) -> str:
+    """It holds none of the user's text."""
     prefix = "" if decided_anything(report.benchmarks) else "nothing was compared; "
-    return prefix + tally(report.benchmarks)
+    if failing(report.edits):
+        prefix += "required code was not timed; "
+    return prefix + _with_skipped(report)
+
+
+def count(report: Report) -> str:
+    """Such as "3 ok, 1 skipped, against main (3f2a1c9)"."""
+    old_code = against(report)
+    return f"{_with_skipped(report)}, against {old_code}" if old_code else _with_skipped(report)
+
+
+def against(report: Report) -> str:
+    return one_line(listed(sorted({b.against for b in report.benchmarks if b.against}), 2))
+
+
+def _with_skipped(report: Report) -> str:
+    counts = tally(report.benchmarks)
+    return f"{counts}, {len(report.skipped)} skipped" if report.skipped else counts
+
+
+def skipped(report: Report) -> list[str]:
+    names = one_line(listed(report.skipped, 20))
+    return [f"Skipped, so not compared: {names}"] if names else []
+
+
+def is_plainly_ok(benchmark: Benchmark) -> bool:
+    return benchmark.verdict == "ok" and not (benchmark.caveats or benchmark.advice)
+
+
+def slowdown(
+    ratio: float, bounds: tuple[float, float] | None = None, *, is_time: bool = True
+) -> str:
+    """Such as "12% slower (9% to 15%)", or from twice the old value "3.1x as slow"."""
+    if ratio < 2:
+        size = f"{percent(ratio - 1)} {'slower' if is_time else 'higher'}"
+        ends = [percent(bound - 1) for bound in bounds or ()]
+    else:
+        size = f"{multiple(ratio)} as {'slow' if is_time else 'high'}"
+        ends = [multiple(bound) for bound in bounds or ()]
+    return f"{size} ({' to '.join(ends)})" if ends else size
+
+
+def is_time(benchmark: Benchmark) -> bool:
+    return benchmark.unit == "ns" and benchmark.metric != "cpu_time"
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -74,11 +119,21 @@ def confidence(benchmark: Benchmark) -> tuple[float, float] | None:
     return benchmark.interval if benchmark.method != "stored" else None
 
 
-def remarks(benchmark: Benchmark) -> list[str]:
-    """Why it is uncompared and what to do, then its caveats, then its notes."""
+def remarks(benchmark: Benchmark, *, verbose: bool = True) -> list[str]:
+    """What the reader should act on, and with ``verbose`` also the notes that are only facts."""
     why = [f"UNCOMPARED: {benchmark.reason}.", f"Remedy: {benchmark.remedy}."]
     caveats = (f"Caveat: {caveat}" for caveat in benchmark.caveats)
-    return [*(why if benchmark.reason else ()), *caveats, *benchmark.notes, *scaling(benchmark)]
+    # Without a decision, the notes say why there is none.
+    lacks_baseline = benchmark.verdict == "new" and benchmark.advice
+    is_undecided = lacks_baseline or benchmark.verdict in ("error", "inconclusive")
+    notes = benchmark.notes if verbose or is_undecided else ()
+    return [
+        *(why if benchmark.reason else ()),
+        *caveats,
+        *notes,
+        *benchmark.advice,
+        *scaling(benchmark),
+    ]
 
 
 def scaling(benchmark: Benchmark) -> list[str]:

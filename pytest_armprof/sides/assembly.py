@@ -13,6 +13,7 @@ from pytest_armprof.processes.trees import Scratch
 from pytest_armprof.sides import copying
 from pytest_armprof.sides.build.cargo import own_target_folder
 from pytest_armprof.sides.build.outputs import PROGRAMS, SITE, Outputs, places_of
+from pytest_armprof.sides.bytecode import copy_bytecode, imported_from
 from pytest_armprof.sides.checkout import Checkout
 from pytest_armprof.sides.commit import add_history
 from pytest_armprof.sides.compiler_caches import own_caches
@@ -74,6 +75,7 @@ class Assembler:
         ):
             added = copier.copy(listing, copying.MOST_BYTES, paths_under=project.root)
             copied |= {name: listing.files[name].path for name in added}
+        copy_bytecode(imported_from(project.root), project.root, root)
         paths = PathMap(project, root, Environment(installation, self.scratch))
         paths.set_up(checkout.files, import_roots, packages)
         variables = paths.variables(self.variables)

@@ -1,103 +1,103 @@
-"""Which statements of the project's Python differ between two versions."""
+"""Which functions and values of the project's Python differ between two versions."""
 
 from __future__ import annotations
 
-import ast
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import NamedTuple
 
-from pytest_armprof.gate.values.changes import EditedCode
-from pytest_armprof.sides.digests import Definition, parsed, without_docstrings
-
-# The fields of a statement that hold other statements, and those that never affect what it does.
-_BODIES = {"body", "orelse", "finalbody", "handlers", "cases"}
-_IGNORED = {"annotation", "returns", "type_comment"}
-
-
-class _Statement(NamedTuple):
-    """A statement without the statements inside it."""
-
-    syntax: str
-    lines: range
+from pytest_armprof.gate.values.changes import EditedCode, EditedFunction
+from pytest_armprof.model import Edited
+from pytest_armprof.sides.statements import Function, Module, Statement
 
 
 def edited_code(
     old_path: Callable[[str], Path], new_path: Callable[[str], Path], files: Iterable[str]
 ) -> EditedCode:
     """Comments, docstrings, annotations, formatting and the order of functions do not count."""
-    lines, names = {}, set[str]()
-    for file in sorted(file for file in files if file.endswith(".py")):
-        old, new = _module(old_path(file)), _module(new_path(file))
-        before, edited = dict(_functions(old, "")), set[int]()
-        for name, statements in _functions(new, ""):
-            edited.update(_edited_lines(before.get(name, []), statements))
-        if edited:
-            lines[file] = tuple(sorted(edited))
-        old_values, new_values = dict(_assignments(old)), dict(_assignments(new))
-        names.update(n for n, value in new_values.items() if old_values.get(n, value) != value)
-    return EditedCode(lines, tuple(sorted(names)))
+    modules = {
+        file: (Module(old_path(file)), Module(new_path(file)))
+        for file in sorted(files)
+        if file.endswith(".py")
+    }
+    # A function that is gone from one file may have moved to another.
+    gone = {
+        key: function
+        for old, new in modules.values()
+        for key, function in old.functions.items()
+        if key not in new.functions
+    }
+    functions, values = [], list[Edited]()
+    for file, (old, new) in modules.items():
+        for key, function in new.functions.items():
+            if edited := _edited_statements(old.functions.get(key) or gone.get(key), function):
+                lines = tuple(sorted({(s.first_line, s.last_line) for s in edited}))
+                start, end = function.lines[0], function.lines[-1]
+                functions.append(EditedFunction(file, key.name, function.line, start, end, lines))
+        values += _edited_values(file, old, new)
+    traceable = frozenset(
+        file
+        for file, (old, new) in modules.items()
+        if _only_adds_at_import(old, new) and gone.keys().isdisjoint(new.functions)
+    )
+    return EditedCode(tuple(functions), tuple(values), traceable)
 
 
-def _module(path: Path) -> ast.Module:
-    return without_docstrings(parsed(path) or ast.Module([], []))
+def _edited_statements(old: Function | None, new: Function) -> list[Statement]:
+    if old is None:
+        return new.statements
+    # A def line does not run in a call, so the first statement stands for it.
+    edited = new.statements[:1] if old.head != new.head else []
+    before, after = ([(s.block, s.syntax) for s in side.statements] for side in (old, new))
+    matcher = SequenceMatcher(None, before, after, autojunk=False)
+    for kind, start, end, new_start, new_end in matcher.get_opcodes():
+        if kind == "equal":
+            continue
+        added = new.statements[new_start:new_end]
+        edited += added
+        for removed in old.statements[start:end]:
+            if not any(removed.block.startswith(statement.block) for statement in added):
+                added.append(_in_place_of(removed, new.statements, new_start))
+                edited.append(added[-1])
+    return edited
 
 
-def _functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, list[_Statement]]]:
-    """Each function that is not inside another, with all of the statements in it."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, Definition):
-            decorators = "".join(map(ast.unparse, child.decorator_list))
-            first, *rest = (s for statement in child.body for s in _statements(statement))
-            # A def line does not run in a call, so the first statement stands for it.
-            first = first._replace(syntax=first.syntax + ast.unparse(_defaults(child)))
-            # A property's getter and setter differ only in their decorators.
-            yield prefix + child.name + decorators, [first, *rest]
-        elif isinstance(child, ast.ClassDef):
-            yield from _functions(child, f"{prefix}{child.name}.")
-        elif not isinstance(child, ast.expr):
-            yield from _functions(child, prefix)
+def _in_place_of(removed: Statement, statements: list[Statement], index: int) -> Statement:
+    """A statement that runs whenever the removed one, which was at ``index``, would have."""
+    if index < len(statements) and statements[index].block == removed.block:
+        return statements[index]
+    earlier = (s for s in reversed(statements[:index]) if removed.block.startswith(s.block))
+    return next(earlier, statements[0])
 
 
-def _defaults(function: Definition) -> ast.expr:
-    return ast.Tuple([*function.args.defaults, *filter(None, function.args.kw_defaults)])
+def _edited_values(file: str, old: Module, new: Module) -> Iterator[Edited]:
+    for name, value in new.values.items():
+        is_special = name.endswith("__")  # Such as __all__ and __version__.
+        if name in old.values and old.values[name].syntax != value.syntax and not is_special:
+            yield Edited(file, name, value.first_line, "value", "not run")
 
 
-def _statements(node: ast.AST) -> Iterator[_Statement]:
-    fields = dict(ast.iter_fields(node))
-    inner = [child for name, value in fields.items() if name in _BODIES for child in value]
-    if isinstance(node, ast.stmt | ast.ExceptHandler) and hasattr(node, "lineno"):
-        own = [_dump(value) for name, value in fields.items() if name not in _BODIES | _IGNORED]
-        end = getattr(inner[0], "lineno", 0) - 1 if inner else node.end_lineno or 0
-        yield _Statement(repr([type(node), own]), range(node.lineno, max(end, node.lineno) + 1))
-    for child in inner:
-        yield from _statements(child)
+def _only_adds_at_import(old: Module, new: Module) -> bool:
+    """Whether importing it does what it did before, and besides that only defines new names."""
+    if not (old.tree and new.tree):
+        return False
+    before, after = (Counter((s.block, s.syntax) for s in side.at_import) for side in (old, new))
+    if before - after:
+        return False
+    extra = after - before
+    added = [s for s in new.at_import if (s.block, s.syntax) in extra]
+    kept = [s for s in new.at_import if (s.block, s.syntax) not in extra]
+    old_order, new_order = (
+        [s.syntax for s in side if not s.is_function] for side in (old.at_import, kept)
+    )
+    return old_order == new_order and all(_is_new_name(s, old) for s in added)
 
 
-def _dump(value: object) -> object:
-    if isinstance(value, list):
-        return [_dump(item) for item in value]
-    return ast.dump(value) if isinstance(value, ast.AST) else value
-
-
-def _edited_lines(old: list[_Statement], new: list[_Statement]) -> Iterator[int]:
-    matcher = SequenceMatcher(None, [s.syntax for s in old], [s.syntax for s in new], False)
-    for kind, _, _, start, end in matcher.get_opcodes():
-        if kind == "delete":
-            # The statement that is now in its place, or else the last one.
-            yield from new[min(start, len(new) - 1)].lines
-        elif kind != "equal":
-            yield from (line for statement in new[start:end] for line in statement.lines)
-
-
-def _assignments(node: ast.Module | ast.ClassDef) -> Iterator[tuple[str, str]]:
-    """The names that a module and its classes set, with the syntax of their values."""
-    for statement in node.body:
-        if isinstance(statement, ast.ClassDef):
-            yield from _assignments(statement)
-        elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-            targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-            for name in (name for target in targets for name in ast.walk(target)):
-                if isinstance(name, ast.Name):
-                    yield name.id, ast.dump(statement.value)
+def _is_new_name(statement: Statement, old: Module) -> bool:
+    if statement.is_function:
+        return True  # If it matters, its lines are seen to run.
+    if statement.block.partition(".")[0] in old.classes:
+        return False  # It may replace an inherited attribute.
+    names = statement.defines
+    return bool(names) and "*" not in names and old.names.isdisjoint(names)

@@ -34,6 +34,7 @@ _NOT_AN_ANCESTOR = (
 class OldCode:
     checkout: Checkout
     notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
     # False when it may hold changes that the baseline did not measure.
     is_exact: bool = True
@@ -97,7 +98,7 @@ class OldCodeFinder:
         if not commit.startswith(target):
             old.checkout.label = f"{target} ({commit[:7]})"
         if base not in (commit, None):
-            return replace(old, notes=(_NOT_AN_ANCESTOR.format(target=target),))
+            return replace(old, advice=(_NOT_AN_ANCESTOR.format(target=target),))
         # It is not refused, since the two sides' packages may differ.
         if commit == self._project.head and not self._project.is_dirty:
             return replace(old, caveats=(_SAME_CODE.format(target=target),))

@@ -122,12 +122,13 @@ class SideFactory:
         }
         restored = {name: path for name, path in cached.items() if path}
         # A file can matter just by being there, and a build or package without being opened.
-        added_or_removed = changed & (old.files ^ self._new.files)
+        changes = self._changes(old, changed, inputs)
+        added_or_removed = changes.files & (old.files ^ self._new.files)
         differs_otherwise = inputs or pins or cached or old.not_fetched or has_own_python
         only_contents = all(map(PROSE_OR_SETTINGS.fullmatch, added_or_removed))
         only_contents &= not any(map(is_pyproject, changed))  # It sets the entry points.
         changes = replace(
-            self._changes(old, changed, inputs),
+            changes,
             build_error=built.error,
             is_wheel_built=any(isinstance(build, Wheel) for build in built.new_builds),
             pins=tuple(pin.change for pin in pins),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pytest_armprof.gate.values.changes import Changes, EditedCode
 from pytest_armprof.gate.values.tests import TestFiles
+from pytest_armprof.sides.bytecode import copy_bytecode
 from pytest_armprof.sides.checkout import Checkout
 from pytest_armprof.sides.copying import Copier
 from pytest_armprof.sides.edited_code import edited_code
@@ -70,13 +71,17 @@ class Sides:
     # For two commits, which both keep the working tree's test files.
     has_fixed_test_files: bool = False
 
-    def edited_code(self) -> EditedCode | None:
-        """None if no Python that could run was edited. Each side must have its own test files."""
+    def edited_code(self) -> EditedCode:
+        """Each side must have its own test files."""
         assert self.old
         assert self.changes
         files = self.changes.files | self.changes.test_files
-        code = edited_code(self.old.root.joinpath, self.new.root.joinpath, files)
-        return code if code.lines or code.names else None
+        return edited_code(self.old.root.joinpath, self.new.root.joinpath, files)
+
+    def share_bytecode(self) -> None:
+        """Give the old side what the new side has compiled."""
+        assert self.old
+        copy_bytecode(self.new.checkout.files, self.new.root, self.old.root)
 
     def use_test_files(self, choice: TestFiles) -> None:
         """Swap the test files that differ. No worker of either side may be running."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
-from pytest_armprof.model import Profile
+from pytest_armprof.model import RETAINED, Profile
 from pytest_armprof.profiling.instruments import Busy, Instrument
 from pytest_armprof.profiling.repeating import Batch
 from pytest_armprof.worker import crowding, process_state
@@ -17,6 +17,7 @@ from pytest_armprof.worker.crowding import ThreadTimes
 from pytest_armprof.worker.probes import buffers, recent_probes
 from pytest_armprof.worker.profilers import look
 from pytest_armprof.worker.profilers.raw_profiles import RawProfile
+from pytest_armprof.worker.retention import retained_per_call
 
 
 class Repeatable(Protocol):
@@ -93,6 +94,9 @@ class LocalTimer:
         return recent_probes()
 
     def inspect(self, iterations: int, instrument: str | None, timeline: bool) -> Profile:
+        if instrument == RETAINED:
+            # With any instrument, the adapters stay off and so keep nothing.
+            return retained_per_call(partial(self._repeatable.inspect, 1, [Busy()]), iterations)
         instruments = []
         if instrument:
             instruments = [

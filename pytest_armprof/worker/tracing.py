@@ -6,21 +6,23 @@ import dis
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
 from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Trace
+from pytest_armprof.profiling.scopes import Scope
+from pytest_armprof.worker.reach import Code, Lines, reach_of_edits
 
-_Line = tuple[CodeType, int]
+_STARTS_A_CHILD = {"Popen.__init__", "BaseProcess.start"}
 
 
 class Tracer:
     """It sees this thread and those that start later, but no child process.
 
-    It records every function, and those lines that were edited or that use an edited name.
+    It records every function, and those lines that were edited or that use an edited value.
     """
 
     def __init__(
@@ -29,91 +31,129 @@ class Tracer:
         self._prefix, self._is_timed = os.path.join(root, ""), is_timed
         self._edited = edited or EditedCode()
         self._name_of = cache(self._name_within_project)
-        self._edited_lines: dict[tuple[str, CodeType], frozenset[int]] = {}
-        self._timed_lines: set[_Line] = set()
-        self._forget()
+        # These two are by the id of a code object, which is quicker than its hash. The first
+        # keeps the objects alive, so that no id is reused.
+        self._codes: dict[int, tuple[CodeType, Code | None]] = {}
+        self._passed_over: set[int] = set()
+        # What ran before the present test's body. A fixture or a global may hold its result.
+        self._in_set_up: Lines = {}
+        self._is_in_test = False
+        self._was_interrupted = False
+        self._untimed: Lines = {}
+        # After each call, what was timed is moved to the two below.
+        self._timed: Lines = {}
+        self._first: dict[str, Lines] = {}
+        self._repeated: Lines = {}
+        self._started_child = False
 
     def start(self) -> None:
         sys.settrace(self._on_call)
         threading.settrace(self._on_call)
 
+    def begin_test(self) -> None:
+        # If another tracer took over, what ran before this test is not known.
+        self._was_interrupted |= sys.gettrace() != self._on_call
+        self.start()
+        if not self._is_in_test:
+            self.end_set_up()
+        self._forget()
+        self._is_in_test = True
+
+    def end_set_up(self) -> None:
+        self._in_set_up = _joined([self._in_set_up, self._untimed])
+
     def after_first_call(self, key: str, repeat: Callable[[], object]) -> None:
         """Call it when a measured call has been made once. ``repeat`` makes it once more."""
-        first, self._timed_lines = self._timed_lines, set()
-        self._first_lines[key] = first
-        if first or self._untimed_lines:
+        self._first[key] = self._take_timed()
+        if any(code.is_edited for code in (*self._first[key], *self._untimed)):
             repeat()
-        self._repeated_lines |= self._timed_lines
-        self._timed_lines = set()
+        self._repeated = _joined([self._repeated, self._take_timed()])
 
     def take(self) -> Trace:
-        """What ran since the last time."""
+        """What ran in the test."""
         # What was timed after the last first call is the rounds of a call that is not repeated.
-        repeated = self._repeated_lines | self._timed_lines
-        every = self._untimed_lines.union(*self._first_lines.values())
-        in_repeats = {self._function(code) for code, _ in repeated}
-        in_first = {key: lines - repeated for key, lines in self._first_lines.items()}
-        trace = Trace(
-            timed=tuple(map(self._function, self._timed)),
-            names=tuple(
-                {
-                    (self._function(code)[0], name)
-                    for code in self._timed | self._untimed
-                    for name in (code.co_name, *code.co_names)
-                }
-            ),
-            edited_in_first_call={
-                key: tuple({self._function(code) for code, _ in lines})
-                for key, lines in in_first.items()
-                if lines
-            },
-            edited_but_not_repeated=tuple({self._function(code) for code, _ in every} - in_repeats),
+        repeated = _joined([self._repeated, self._timed])
+        timed = _joined([repeated, *self._first.values()])
+        in_test = _joined([timed, self._untimed])
+        ran = _joined([in_test, self._in_set_up])
+        in_first = {key: _with_other_lines(lines, repeated) for key, lines in self._first.items()}
+        return Trace(
+            timed=tuple({(code.file, code.name) for code in timed}),
+            names=tuple({(code.file, name) for code in in_test for name in code.names}),
+            edited_in_first_call={key: files for key, files in in_first.items() if files},
+            edits=reach_of_edits(self._edited, repeated, ran),
+            edits_with_first_calls=reach_of_edits(self._edited, timed, ran),
+            ran_edited_line=any(ran.values()),
+            is_complete=sys.gettrace() == self._on_call and not self._was_interrupted,
+            started_child=self._started_child,
         )
-        self._forget()
-        return trace
 
     def _forget(self) -> None:
-        self._timed: set[CodeType] = set()
-        self._untimed: set[CodeType] = set()
-        # The edited lines that ran. The timed ones are sorted into the last two after each call.
-        self._untimed_lines: set[_Line] = set()
-        self._timed_lines = set()
-        self._first_lines: dict[str, set[_Line]] = {}
-        self._repeated_lines: set[_Line] = set()
+        self._untimed, self._timed, self._first, self._repeated = {}, {}, {}, {}
+        self._started_child = False
+        self._passed_over.clear()
+
+    def _take_timed(self) -> Lines:
+        timed, self._timed = self._timed, {}
+        self._passed_over.clear()
+        return timed
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        code = frame.f_code
-        # A function that opens a scope was called before the timing began, so it is seen only as
-        # the caller of what runs in the scope, which includes the scope's __exit__.
-        caller = frame.f_back.f_code if frame.f_back else code
-        if self._name_of(caller.co_filename) and caller not in self._timed and self._is_timed():
-            self._timed.add(caller)
-        if not self._name_of(code.co_filename):
+        if id(frame.f_code) in self._passed_over:
             return None
-        (self._timed if self._is_timed() else self._untimed).add(code)
-        return self._on_line if self._lines_to_record(code) else None
+        # A function that opens a scope was called before the timing began, so it is seen only as
+        # the caller of the scope's __exit__.
+        if frame.f_code is Scope.__exit__.__code__ and frame.f_back:
+            if opener := self._code_of(frame.f_back.f_code):
+                self._timed.setdefault(opener, set())
+            return None
+        code = self._code_of(frame.f_code)
+        if code is None:
+            self._started_child |= frame.f_code.co_qualname in _STARTS_A_CHILD
+            self._passed_over.add(id(frame.f_code))
+            return None
+        is_timed = self._is_timed()
+        seen = (self._timed if is_timed else self._untimed).setdefault(code, set())
+        if seen == code.watched and (is_timed or not self._is_in_test):
+            self._passed_over.add(id(frame.f_code))
+            return None
+        return self._line_tracer(code) if code.watched else None
 
-    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
-        if event == "line" and frame.f_lineno in self._lines_to_record(frame.f_code):
-            lines = self._timed_lines if self._is_timed() else self._untimed_lines
-            lines.add((frame.f_code, frame.f_lineno))
-        return self._on_line
+    def _line_tracer(self, code: Code) -> Any:
+        def on_line(frame: FrameType, event: str, argument: object) -> Any:
+            if frame.f_lineno in code.watched and event == "line":
+                is_timed = self._is_timed()
+                seen = (self._timed if is_timed else self._untimed).setdefault(code, set())
+                seen.add(frame.f_lineno)
+                frame.f_trace_lines = not (is_timed and seen == code.watched)
+            return on_line
 
-    def _lines_to_record(self, code: CodeType) -> frozenset[int]:
-        # Equal code in two files compares equal, so the file is part of the key.
-        key = code.co_filename, code
-        if key not in self._edited_lines:
-            own = {line for _, _, line in code.co_lines()}
-            lines = own.intersection(self._edited.lines.get(self._function(code)[0], ()))
-            if code.co_name != "<module>" and not set(code.co_names).isdisjoint(self._edited.names):
-                loads = (i for i in dis.get_instructions(code) if i.opcode in dis.hasname)
-                uses = (i.positions for i in loads if i.argval in self._edited.names)
-                lines.update(position.lineno for position in uses if position)
-            self._edited_lines[key] = frozenset(filter(None, lines))
-        return self._edited_lines[key]
+        return on_line
 
-    def _function(self, code: CodeType) -> tuple[str, str]:
-        return self._name_of(code.co_filename), code.co_qualname
+    def _code_of(self, code: CodeType) -> Code | None:
+        """None for code that is not the project's."""
+        if id(code) not in self._codes:
+            file = self._name_of(code.co_filename)
+            self._codes[id(code)] = code, self._describe(code, file) if file else None
+        return self._codes[id(code)][1]
+
+    def _describe(self, code: CodeType, file: str) -> Code:
+        names = (code.co_name, *code.co_names)
+        if code.co_name == "<module>":
+            return Code(file, code.co_qualname, 0, names)
+        around = self._edited.functions_at(file, code.co_firstlineno)
+        edited = {line for function in around for line in function.lines}
+        reads: set[tuple[int, str]] = set()
+        if not self._edited.value_names.isdisjoint(code.co_names):
+            for step in dis.get_instructions(code):
+                is_read = step.opname.startswith("LOAD_") and step.opcode in dis.hasname
+                if is_read and step.argval in self._edited.value_names and step.positions:
+                    reads.add((step.positions.lineno or 0, step.argval))
+        own = {line for _, _, line in code.co_lines()}
+        watched = frozenset(edited.intersection(own).union(line for line, _ in reads))
+        return Code(
+            file, code.co_qualname, code.co_firstlineno, names, watched, tuple(reads), bool(around)
+        )
 
     def _name_within_project(self, file: str) -> str:
         """Empty for a file elsewhere."""
@@ -121,3 +161,16 @@ class Tracer:
         if file.startswith("<") or not path.startswith(self._prefix):
             return ""
         return path.removeprefix(self._prefix).replace(os.sep, "/")
+
+
+def _joined(records: Iterable[Lines]) -> Lines:
+    joined: Lines = {}
+    for record in records:
+        for code, lines in list(record.items()):
+            joined.setdefault(code, set()).update(lines)
+    return joined
+
+
+def _with_other_lines(record: Lines, other: Lines) -> tuple[str, ...]:
+    """The files in which the first record has lines that the other lacks."""
+    return tuple({code.file for code, lines in record.items() if lines - other.get(code, set())})

@@ -25,7 +25,7 @@ def test_uncompared_is_in_every_report_with_its_reason_and_can_be_accepted(proje
     project.commit()
     reports = "--junitxml=junit.xml", "--armprof-markdown=r.md", "--armprof-html=r.html"
 
-    run = project.sleeping().against(*reports).expect(0, test_work="uncompared None")
+    run = project.sleeping().against(*reports).expect(1, test_work="uncompared None")
 
     benchmark = run.benchmarks["test_work"]
     assert (run.report["schema_version"], "no device" in benchmark["reason"]) == (3, True)
@@ -33,7 +33,8 @@ def test_uncompared_is_in_every_report_with_its_reason_and_can_be_accepted(proje
     texts = [(project.root / name).read_text("utf-8") for name in ("junit.xml", "r.md", "r.html")]
     for text in (run.output, *texts):
         assert all(words in text for words in ("uncompared", "no device", "--armprof-accept"))
-    project.against(CI="true").expect(1, "test_work is uncompared", "1 failed, 1 passed")
+    run.expect(1, "test_work is uncompared", "1 failed, 1 passed")
+    project.against("--armprof-no-strict").expect(0, test_work="uncompared")
     project.against("-k", "work", "--armprof-accept=test_work", CI="true").expect(
         0, "uncompared (accepted)"
     )

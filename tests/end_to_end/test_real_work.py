@@ -93,7 +93,7 @@ def test_unseeded_generators_draw_alike_on_both_sides(project):
     project.commit()
     seen = project.root.with_name("seen")
     project.sleeping(FAST * 1.01).against(SEEN=str(seen)).expect(0)
-    drawn = seen.read_text().split()
+    _traced, *drawn = seen.read_text().split()
     assert (drawn[::2], len({*drawn})) == (drawn[1::2], len(drawn) / 2)
 
 

@@ -112,8 +112,13 @@ def test_each_slowdown_is_red_or_named(committed):
         "test_future",
         "test_between",
     }, run
-    assert "not in the timed calls: nap (lib.py)" in run.benchmarks["test_warm"]["caveats"][0]
     assert "test_own_scope" not in run.verdicts
+
+
+def test_an_edit_behind_a_warm_cache_is_said_not_to_be_timed(committed):
+    committed.write("lib.py", LIBRARY.format(seconds=SLOW, unused=0))
+    run = committed.against("--armprof-threshold=300%", "-k", "test_warm")
+    run.expect(0, "Not timed: nap (lib.py:", "ran only outside the timed calls")
 
 
 def test_an_edit_that_none_of_them_runs_is_green_and_silent(committed):

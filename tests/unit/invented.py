@@ -79,7 +79,8 @@ def is_test_file(path):
 
 
 class InventedWorker:
-    def __init__(self, world, root, files=None, is_old=False, is_traced=False):
+    def __init__(self, world, root, files=None, is_old=False, is_traced=False, edited=None):
+        self.edited = edited
         self.world, self.root, self.is_old, self.is_traced = world, root, is_old, is_traced
         self.alive, self.is_in_call = True, False
         linecache.clearcache()
@@ -164,10 +165,13 @@ class InventedWorker:
 
     @contextmanager
     def tracing(self):
-        tracer = Tracer(str(self.root), lambda: self.is_in_call or bool(self.open_scopes))
+        tracer = Tracer(
+            str(self.root), lambda: self.is_in_call or bool(self.open_scopes), self.edited
+        )
         before = sys.gettrace(), threading.gettrace()
         if self.is_traced:
             tracer.start()
+            tracer.begin_test()
         try:
             yield
         finally:
@@ -296,7 +300,7 @@ class World:
 
     def start(self, spec, options):
         root = spec.side.paths.folder(self.root)
-        return self.worker(self, root, spec.files, spec.is_old, options.is_traced)
+        return self.worker(self, root, spec.files, spec.is_old, options.is_traced, options.edited)
 
     def say(self, text):
         pass

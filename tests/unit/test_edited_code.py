@@ -28,7 +28,7 @@ def edited(tmp_path, new):
         ("fill(key)", "fill(key, 2)", (4,), ()),
         ("fill(key)", "fill(\n            key, 2\n        )", (4, 5, 6), ()),
         ("key not in table", "key in table", (3,), ()),
-        ("        count(key)\n", "", (5,), ()),
+        ("        count(key)\n", "", (4,), ()),
         ("limit=1", "limit=9", (3,), ()),
         ("def other", "@cache\ndef other", (9,), ()),
         ("SIZE = 1", "SIZE = 2", (), ("SIZE",)),
@@ -39,9 +39,10 @@ def edited(tmp_path, new):
 )
 def test_only_what_changes_behaviour_is_an_edit(tmp_path, before, after, lines, names):
     found = edited(tmp_path, OLD.replace(before, after))
-    assert (found.lines.get("lib.py", ()), found.names) == (lines, names)
+    assert tuple(line for function in found.functions for line in function.lines) == lines
+    assert tuple(value.name for value in found.values) == names
 
 
 def test_moving_a_function_is_no_edit(tmp_path):
     first, other = OLD.split("def other")
-    assert edited(tmp_path, f"def other{other}{first}").lines == {}
+    assert edited(tmp_path, f"def other{other}{first}").functions == ()

@@ -52,6 +52,26 @@ def test_at_most_one_run_in_a_hundred_is_red_in_the_worst_case(size, runs):
     assert sum("regressed" in [*findings(draws, 12)] for _ in range(runs)) <= runs / 100
 
 
+def two_pairs(changes, **options):
+    """Each batch of a pair has the pair's own ratio, which is the worst case for an early red."""
+    pairs = tuple(Pair(change, change, floor=change) for change in changes)
+    return paired.Paired(THRESHOLD).judge(Samples(pairs=pairs, interleaved=True, **options))
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.3, 0.5, 0.7, 1, 2])
+def test_two_pairs_seldom_fail_unchanged_code_whatever_the_noise(noise):
+    rng = random.Random(5)
+    results = (two_pairs([rng.gauss(0, noise), rng.gauss(0, noise)]) for _ in range(6000))
+    assert sum(getattr(result, "verdict", "") == "regressed" for result in results) <= 0.01 * 6000
+
+
+def test_two_pairs_fail_a_doubling_only_if_they_agree():
+    assert two_pairs([0.7, 0.72]).verdict == "regressed"
+    assert not isinstance(two_pairs([0.7, 1.2]), Decision)
+    assert not isinstance(two_pairs([0.4, 0.4]), Decision)
+    assert not isinstance(two_pairs([0.7, 0.72], untouched=True), Decision)
+
+
 @pytest.mark.parametrize("size", [8, 50])
 def test_ten_percent_is_caught_however_large_the_suite(size):
     rng, caught = random.Random(size), 0

@@ -75,6 +75,7 @@ def test_a_snapshot_that_came_with_the_checkout_is_not_run(project):
     project.sleeping().update()
     project.git("add", "-f", ".armprof/.cache")
     committed = project.commit()
+    project.write("other.py", "")
     assert project.gate().benchmarks["test_work"]["against"] == committed[:7]
 
 
@@ -124,7 +125,7 @@ def test_a_failure_of_git_is_not_an_empty_answer(project):
     project.commit()
     (project.root / ".git/objects" / tree[:2] / tree[2:]).chmod(0o644)
     (project.root / ".git/objects" / tree[:2] / tree[2:]).unlink()
-    project.gate("--armprof-against=HEAD~1").expect(4, "git ls-tree failed", "clone it again")
+    project.gate("--armprof-against=HEAD~1").expect(4, "lacks the files of", "has no remote")
     (project.root / ".git/index").write_bytes(b"DIRC damaged")
     project.gate("--armprof-update").expect(4, "failed in", "repair the clone")
 

@@ -11,6 +11,7 @@ from pytest_armprof.sides import checkout
 from pytest_armprof.sides.assembly import Assembler
 from pytest_armprof.sides.build.cargo import own_target_folder
 from pytest_armprof.sides.commit import check_out
+from pytest_armprof.sides.fetch import Fetcher
 from pytest_armprof.sides.ignored_files import IgnoredFiles
 from pytest_armprof.sides.installation import Installation, Interpreter
 from pytest_armprof.sides.project import Project
@@ -28,7 +29,7 @@ def sides():
             ignored = IgnoredFiles(project, root / ".armprof/.cache", ())
             assembler = Assembler(project, ignored, {"PATH": os.defpath}, scratch, resources)
             installation = Installation(Interpreter.this_one(list(map(str, search_path))), project)
-            old = check_out(project, project.head, scratch)
+            old = check_out(project, project.head, Fetcher(scratch, is_on=False))
             new = checkout.of_folder(project, "new", project, scratch)
             return [assembler.side(version, installation) for version in (old, new)]
 

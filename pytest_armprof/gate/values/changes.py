@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pytest_armprof.gate.problems import Problem
+from pytest_armprof.model import Edited
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,55 @@ class ChangedPin:
 
 
 @dataclass(frozen=True)
+class EditedFunction:
+    file: str
+    name: str
+    # The line of its def, that of its first decorator, and its last.
+    line: int
+    start: int
+    end: int
+    # The first and last line of each edited statement.
+    statements: tuple[tuple[int, ...], ...]
+
+    @cached_property
+    def lines(self) -> tuple[int, ...]:
+        return tuple(line for first, last in self.statements for line in range(first, last + 1))
+
+    @property
+    def as_reported(self) -> Edited:
+        return Edited(self.file, self.name, self.line, "function", "not run", self.lines)
+
+
+@dataclass(frozen=True)
 class EditedCode:
     """The Python that a change edits, as the new side has it."""
 
-    # By file, the lines of the edited statements inside functions.
-    lines: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    functions: tuple[EditedFunction, ...] = ()
     # The names that a module or class now sets to another value.
-    names: tuple[str, ...] = ()
+    values: tuple[Edited, ...] = ()
+    # The files whose edits can matter only if a line in ``functions`` runs.
+    traceable_files: frozenset[str] = frozenset()
+
+    @property
+    def can_run(self) -> bool:
+        return bool(self.functions or self.values)
+
+    @cached_property
+    def value_names(self) -> frozenset[str]:
+        return frozenset(value.name.rpartition(".")[2] for value in self.values)
+
+    def functions_at(self, file: str, line: int) -> list[EditedFunction]:
+        return [f for f in self.functions if f.file == file and f.start <= line <= f.end]
+
+
+@dataclass(frozen=True)
+class EditRecord:
+    """How far one test got into each edit: in its repeated calls, and with its first calls too."""
+
+    in_repeats: tuple[Edited, ...] = ()
+    with_first_calls: tuple[Edited, ...] = ()
+    # The edited files that may be built into machine code.
+    compiled_files: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from pytest_armprof.gate.values.calibration import Calibration
 from pytest_armprof.gate.values.changes import Usage
 from pytest_armprof.gate.values.samples import Sample, pair_of
 from pytest_armprof.gate.values.tests import CollectedTest, Test, TestFiles
-from pytest_armprof.model import Signature
+from pytest_armprof.model import Edited, Signature
 from pytest_armprof.profiling.repeating import WHOLE
 
 # What a test shares its workers with: any other tests, only those of its file, or none.
@@ -53,16 +53,22 @@ class ReachedCall:
 
 @dataclass(frozen=True)
 class Trace:
-    """The project's code that a test ran. Each entry is a file and a name in it."""
+    """The project's code that a test ran."""
 
-    # The functions that ran inside a timed call or scope.
+    # The functions that ran inside a timed call or scope, each as a file and a name in it.
     timed: tuple[tuple[str, ...], ...] = ()
     # Every function that ran, and every global name that those use.
     names: tuple[tuple[str, ...], ...] = ()
-    # By a call's key, the functions with edited lines that only its first call ran.
-    edited_in_first_call: dict[str, tuple[tuple[str, ...], ...]] = field(default_factory=dict)
-    # The functions whose edited lines ran, though none of them in a repeated call.
-    edited_but_not_repeated: tuple[tuple[str, ...], ...] = ()
+    # By a call's key, the files with edited lines that only its first call ran.
+    edited_in_first_call: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Each edit, counting only repeated calls as timed, and counting first calls too.
+    edits: tuple[Edited, ...] = ()
+    edits_with_first_calls: tuple[Edited, ...] = ()
+    # Whether one ran in the test, or earlier in an import or a fixture.
+    ran_edited_line: bool = False
+    # False if nothing was traced, or another tracer took over.
+    is_complete: bool = False
+    started_child: bool = False
 
 
 @dataclass(frozen=True)

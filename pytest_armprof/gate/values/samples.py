@@ -34,6 +34,8 @@ _SPIKE = 2.5
 _BURST = 5.0
 _NEARBY = 2
 _FEWEST_FOR_ERROR = 6
+_FEWEST_FOR_QUARTILE = 4
+_LONG_BATCH = 2e8
 
 # Counts that, like time, grow when a neighbour shares the core or its caches.
 _DRIFTING = {"cpu_time", "cycles", "cache_misses", "branch_misses"}
@@ -273,7 +275,21 @@ def pair_of(
         error = sum_error(
             old.series(old_path, less_queueing=True), new.series(path, less_queueing=True)
         )
-    return Pair(median(log_ratios(before, after)), math.log(ratio_of(*sums)), error)
+    floor = _floor(old, new, old_path, path) if metric == TIME and path in new.timed else 0.0
+    return Pair(median(log_ratios(before, after)), math.log(ratio_of(*sums)), error, floor)
+
+
+def _floor(old: Sample, new: Sample, old_path: str, path: str) -> float:
+    """The lower quartile of the batches' log ratios."""
+    after = new.series(path, less_queueing=True)
+    ratios = sorted(log_ratios(old.series(old_path, less_queueing=True), after))
+    if old.crowded or new.crowded:
+        return 0.0
+    if len(ratios) >= _FEWEST_FOR_QUARTILE:
+        return ratios[len(ratios) // 4]
+    # An interruption cannot stretch batches this long by much, but a slow spell can double them.
+    is_long = min(after) * new.iterations > _LONG_BATCH
+    return ratios[0] - math.log(2) if is_long else 0.0
 
 
 def sum_error(before: Sequence[float], after: Sequence[float]) -> float:

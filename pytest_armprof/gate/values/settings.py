@@ -29,6 +29,8 @@ class Settings:
     build_file: Path | None = None
     # Globs of the files and packages that both sides may share.
     shared: tuple[str, ...] = ()
+    # The files in which every edited function must be timed.
+    require_timed: frozenset[str] = frozenset()
     install: bool = False
     old_python: str | None = None
     # Globs of the folders of test files, and pytest's patterns for the names of test modules.

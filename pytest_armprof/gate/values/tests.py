@@ -8,7 +8,7 @@ from typing import Literal
 from pytest_armprof.gate.budget import Limit
 from pytest_armprof.gate.paired import Paired
 from pytest_armprof.gate.problems import Problem
-from pytest_armprof.gate.values.changes import Changes
+from pytest_armprof.gate.values.changes import Changes, EditRecord
 from pytest_armprof.gate.values.settings import Settings
 from pytest_armprof.model import TIME, Baseline, TestName
 
@@ -42,6 +42,16 @@ class CollectedTest:
     attribute: str = ""
     # A plugin's reason why running it on the old side would show nothing, and the remedy.
     cannot_pair: tuple[str, str] | None = None
+    # The fixture that its function asks for, so that advice can be in that fixture's terms.
+    fixture: str = ""
+
+    @property
+    def fresh_input_advice(self) -> str:
+        if self.fixture == "profiler":
+            return "give each call its own with profiler.run(..., setup=...)"
+        if self.fixture.endswith("benchmark"):
+            return f"give each call its own with {self.fixture}.pedantic(..., setup=...)"
+        return "make the input anew for each call"
 
     @property
     def name(self) -> TestName:
@@ -65,11 +75,12 @@ class Pairing:
     edited_helpers: tuple[str, ...] = ()
     # The keys of the calls whose first call runs edited code that their repeats do not.
     edited_first_calls: frozenset[str] = frozenset()
-    # The other edited functions that the test runs, but not in any timed call.
-    edited_but_not_timed: tuple[str, ...] = ()
+    # The edited Python files that it imports without running any of their edits.
+    unreached_files: frozenset[str] = frozenset()
     # False when the old code may differ from what the baseline measured.
     is_baseline_code: bool = True
     notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
 
 
@@ -80,6 +91,8 @@ class Test:
     collected: CollectedTest
     settings: Settings
     pairing: Pairing | None = None
+    # None if it has no old code.
+    edits: EditRecord | None = None
     # Why it is not paired, if pairing was asked for.
     not_paired: Problem | None = None
     # Why it cannot be measured at all.

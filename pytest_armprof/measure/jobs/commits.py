@@ -34,11 +34,11 @@ class CommitComparer:
         session, sides = self._session, self._sides(old, new)
         assert sides.changes
         tests, code = [], sides.edited_code()
-        runs = session.observe(sides, sides.new, collected, code) if code else {}
+        runs = session.observe(sides, sides.new, collected, code) if code.can_run else {}
         for test in collected:
             pairing = Pairing(sides.changes, old_test=test)
             if test.id in runs:
-                pairing = runs[test.id].with_untimed_edits(pairing, ())
+                pairing = runs[test.id].with_edits_run(pairing, code, ())
             planned = Test(test, session.settings, pairing, is_old_code_named=True)
             tests.append(session.assign(planned, sides))
         histories = measure(tests, session.runner)

@@ -107,16 +107,14 @@ class GatingJob:
             default=None,
         )
         old = session.finder.of_baseline(nearest) if nearest else None
-        return (
-            replace(old, notes=(*old.notes, _NO_BASELINE_YET)) if isinstance(old, OldCode) else None
-        )
+        return replace(old, advice=(_NO_BASELINE_YET,)) if isinstance(old, OldCode) else None
 
     def _only_if_added(self, test: Test) -> Test:
         """A test with no baseline is paired with another's code only if that lacks the test."""
         is_added = test.pairing and test.pairing.old_test is None
         if self._named or test.baseline or is_added or not (test.pairing or test.not_paired):
             return test
-        return self._planner.unpaired(replace(test, not_paired=None))
+        return self._planner.unpaired(replace(test, not_paired=None, edits=None))
 
     def _with_edits_since_baseline(self, tests: list[Test]) -> list[Test]:
         session, sides_of = self._session, self._session.runner.sides_of

@@ -32,7 +32,8 @@ class Session:
             return
         if config.getoption("codspeed", False):
             config.option.armprof_only = True
-        if ignored := options.given_without_effect(config):
+        ignored = options.given_without_effect(config)
+        if ignored and config.option.verbose > 0:
             add_note(config, f"No effect under --armprof: {', '.join(ignored)}.")
         # It would repeat each marked test for itself, and write its own results.
         self._unregister("pytest_codspeed.plugin")

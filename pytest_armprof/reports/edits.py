@@ -1,0 +1,73 @@
+"""Saying which of a change's edits were timed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from pytest_armprof.escaping import one_line
+from pytest_armprof.gate.edits import failing
+from pytest_armprof.model import Edited
+from pytest_armprof.units import listed, plural
+
+_MOST_RANGES = 3
+
+
+def lines(edits: Sequence[Edited] | None, most: int = 8, *, name_timed: bool = False) -> list[str]:
+    """``most`` is how many names a line may have."""
+    if edits is None:
+        return []
+    functions = [edit for edit in edits if edit.kind == "function"]
+    timed = [edit for edit in functions if edit.reach == "timed"]
+    first = "No Python function was edited."
+    if functions:
+        first = f"Timed {len(timed)} of {plural(len(functions), 'edited function')}."
+    if missed := list(_not_timed(functions)):
+        first += f" Not timed: {listed(missed, most)}"
+    groups = {
+        "Timed": [edit for edit in edits if edit.reach == "timed" and name_timed],
+        "No timed code reads": _those(edits, "value", "not run"),
+        "No benchmark loads": _those(edits, "file", "not run"),
+        "Used, but its lines cannot be seen, as in native code or a child process": [
+            edit for edit in edits if edit.reach == "unknown"
+        ],
+    }
+    others = [
+        f"{title}: {listed(map(_place, group), most)}" for title, group in groups.items() if group
+    ]
+    return [one_line(line) for line in (first, *others)]
+
+
+def failure(edits: Sequence[Edited] | None) -> str | None:
+    if not (missed := failing(edits)):
+        return None
+    return one_line(
+        f"This run fails, since armprof_require_timed names edited code that was not timed: "
+        f"{listed(map(_place, missed), 20)}. Add a benchmark that calls it."
+    )
+
+
+def _those(edits: Sequence[Edited], kind: str, reach: str) -> list[Edited]:
+    return [edit for edit in edits if (edit.kind, edit.reach) == (kind, reach)]
+
+
+def _not_timed(functions: Sequence[Edited]) -> Iterator[str]:
+    for edit in functions:
+        if edit.reach == "not run":
+            yield _place(edit)
+        elif edit.reach == "outside":
+            yield f"{edit.name} ({edit.file}:{edit.line}, ran only outside the timed calls)"
+        elif edit.reach == "timed" and edit.untimed_lines:
+            yield f"a branch of {edit.name} ({edit.file}:{_ranges(edit.untimed_lines)})"
+
+
+def _place(edit: Edited) -> str:
+    return f"{edit.name} ({edit.file}:{edit.line})" if edit.line else edit.file
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Such as "3, 7-9"."""
+    known = set(numbers)
+    starts = [number for number in numbers if number - 1 not in known]
+    ends = [number for number in numbers if number + 1 not in known]
+    spans = zip(starts, ends, strict=True)
+    return listed((f"{a}-{b}" if b > a else str(a) for a, b in spans), _MOST_RANGES)

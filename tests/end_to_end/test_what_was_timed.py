@@ -1,0 +1,146 @@
+"""A paired run says which edits its benchmarks timed, and little else."""
+
+import json
+
+import pytest
+from scratch import NO_LIMIT
+
+LIBRARY = """\
+import time
+
+LIMIT = {0}
+UNREAD = {0}
+
+def timed(rare=False):
+    time.sleep(0.001 + {0} / 1e6)
+    if rare:
+        return {0}
+    return LIMIT
+
+def prepared():
+    return {0}
+
+def unused():
+    return {0}
+
+def in_other_test():
+    time.sleep(0.001 + {0} / 1e6)
+
+def commented(a: int = 1):
+    return a  # {0}
+"""
+TESTS = """
+    import lib
+
+    def test_one(benchmark):
+        lib.prepared()
+        benchmark(lib.timed)
+
+    def test_other(benchmark):
+        benchmark(lib.in_other_test)
+"""
+SAID = (
+    "Timed 2 of 4 edited functions. Not timed: a branch of timed (lib.py:9), "
+    "prepared (lib.py:12, ran only outside the timed calls), unused (lib.py:15)"
+)
+
+
+@pytest.fixture
+def edited(project):
+    project.write("lib.py", LIBRARY.format(1))
+    project.write("test_it.py", TESTS)
+    project.commit()
+    project.write("lib.py", LIBRARY.format(2))
+    return project
+
+
+def test_every_report_says_it_and_a_green_run_says_nothing_else(edited, tmp_path):
+    page, summary = tmp_path / "page.html", tmp_path / "summary.md"
+    options = f"--armprof-html={page}", f"--armprof-markdown={summary}"
+    run = edited.against(NO_LIMIT, *options, "-p", "xdist", "-n", "2").expect(0)
+    section = run.output.partition(" armprof =")[2].partition("Wrote")[0].splitlines()[1:]
+    assert section[0].split() == ["verdict", "benchmark", "old", "new", "change"]
+    assert section[3:-1] == ["", SAID, "No timed code reads: UNREAD (lib.py:4)"]
+    assert section[-1].startswith("2 ok, against HEAD (")
+    assert SAID in page.read_text("utf-8")
+    assert summary.read_text("utf-8").startswith(f"## Performance: 2 ok\n\n- `{SAID}`")
+    assert {edit["name"]: edit["reach"] for edit in run.report["edits"]} == {
+        "LIMIT": "timed",
+        "UNREAD": "not run",
+        "timed": "timed",
+        "prepared": "outside",
+        "unused": "not run",
+        "in_other_test": "timed",
+    }
+
+
+def test_required_code_must_be_timed_by_some_shard(edited, tmp_path):
+    only_timed = LIBRARY.format(1).replace("1 / 1e6", "2 / 1e6")
+    edited.write("lib.py", only_timed)
+    shards = [tmp_path / "one.json", tmp_path / "other.json"]
+    for shard, missed in zip(
+        shards, ("in_other_test (lib.py:18)", "timed (lib.py:6)"), strict=True
+    ):
+        run = edited.against(NO_LIMIT, "--armprof-require-timed=*.py", "-k", f"test_{shard.stem}")
+        run.expect(1, f"names edited code that was not timed: {missed}")
+        shard.write_text(json.dumps(run.report))
+    merge = "-m", "pytest_armprof", "merge", "-o", tmp_path / "all.json"
+    edited.run(*merge, *shards).expect(0, "Timed 2 of 2 edited functions.")
+    edited.run(*merge, shards[0]).expect(1, "Not timed: in_other_test")
+
+
+def test_a_required_glob_that_matches_nothing_is_refused(edited):
+    edited.against("--armprof-require-timed=scr/*").expect(4, "'scr/*' matches no file")
+
+
+def test_code_that_a_child_runs_is_not_said_to_be_untimed(project):
+    project.write("tool.py", "def main():\n    return 1\n\nmain()\n")
+    project.write(
+        "test_it.py",
+        """
+        import sys
+
+        def test_tool(profiler):
+            profiler.command([sys.executable, "tool.py"])
+        """,
+    )
+    project.commit()
+    project.write("tool.py", "def main():\n    return 2\n\nmain()\n")
+    run = project.against(NO_LIMIT, "--armprof-require-timed=tool.py")
+    run.expect(0, "its lines cannot be seen", "main (tool.py:1)")
+    assert "Not timed" not in run.output
+
+
+def test_a_leak_is_red_and_a_cache_that_fills_is_not(project):
+    library = """
+        import collections
+
+        KEPT, RECENT = [], collections.deque(maxlen=300)
+
+        def leaks():
+            buffer = bytearray(20_000)
+            {}
+
+        def caches():
+            buffer = bytearray(20_000)
+            {}
+    """
+    project.write("lib.py", library.format("pass", "pass"))
+    project.write(
+        "test_it.py",
+        """
+        import lib
+
+        def test_leaks(profiler):
+            profiler(lib.leaks)
+
+        def test_caches(profiler):
+            profiler(lib.caches)
+        """,
+    )
+    project.commit()
+    project.write("lib.py", library.format("KEPT.append(buffer[:500])", "RECENT.append(buffer)"))
+    run = project.against(NO_LIMIT, "--armprof-gate-on=retained_memory=50%")
+    assert run.verdicts["test_leaks (retained_memory)"] == "regressed", run
+    assert run.verdicts["test_caches (retained_memory)"] == "ok", run
+    assert 500 < run.benchmarks["test_leaks (retained_memory)"]["new"] < 700
