@@ -76,6 +76,8 @@ class Suite:
         parts = []
         for name, body in self.bodies.items():
             lines = body(factors.get(name, 1)).splitlines()
+            if rng and rng.random() < 0.5:
+                lines.insert(0, "global EDITED")  # It costs nothing, but is an edit.
             parts.append(f"def {name}():\n" + "".join(f"    {line}\n" for line in lines))
         if rng:
             parts += [

@@ -22,6 +22,8 @@ from pytest_armprof.worker.timer import Timer
 _BATCH_TIME = 4e5
 # A batch shorter than the interpreter's switch interval would end before a busy thread got to run.
 _BATCH_TIME_BESIDE_BUSY_THREADS = 25e6
+# If two calls in a row took this long, no more are spent on finding the size of a batch.
+_LONG_CALL = 4e7
 _MOST_BATCHES = 120
 # Batches are added until each standard error is under this share of the threshold: the median's,
 # the sum's, and the sum's for an uneven call.
@@ -137,9 +139,10 @@ class Batches:
         if expected > 5 * SLOW:
             self.calibration = replace(calibration, iterations=1, batch_time=expected)
             return True
-        self._run_each_side(1)
         target = _BATCH_TIME_BESIDE_BUSY_THREADS if calibration.beside_busy_threads else _BATCH_TIME
-        iterations, took = calibrate(self._time_of_batch, target)
+        iterations, took = 1, self._time_of_batch(1)
+        if min(took, expected) < _LONG_CALL:
+            iterations, took = calibrate(self._time_of_batch, target)
         self.calibration = replace(calibration, iterations=iterations, batch_time=took)
         return False
 

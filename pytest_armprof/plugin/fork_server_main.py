@@ -76,8 +76,8 @@ def _load_pytest(arguments: tuple[str, ...], *, with_plugins: bool) -> None:
     if not with_plugins:
         os.environ.clear()
         os.environ.update(before)
-    for name in ("worker", "registration"):
-        importlib.import_module(f"pytest_armprof.plugin.{name}")
+    for name in ("plugin.worker", "plugin.registration", "peers.benchmark.session"):
+        importlib.import_module(f"pytest_armprof.{name}")
 
 
 def _state() -> ServerState:

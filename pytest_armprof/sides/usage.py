@@ -52,6 +52,7 @@ class UsageRecorder:
             f"{side.root}/{name}" for side in self._sides for name in _all_files(side)
         )
         self._other_folders = _folders_of([*self._originals, *self._package_files])
+        self._real_path = cache(os.path.realpath)
         self._uses_of = cache(lambda path: frozenset(self._classify(path)))
 
     def close(self) -> None:
@@ -100,7 +101,7 @@ class UsageRecorder:
 
     def loaded(self, files: Iterable[str]) -> Usage:
         """For the modules and libraries that a worker reports."""
-        usage = Usage().union(*(self._uses_of(os.path.realpath(file)) for file in files))
+        usage = Usage().union(*(self._uses_of(self._real_path(file)) for file in files))
         self._forget()
         return usage
 
@@ -141,7 +142,7 @@ class UsageRecorder:
             return
         for side in self._sides:
             if inside(path, str(side.root)):
-                yield from self._in_side(side, Path(path).relative_to(side.root).as_posix())
+                yield from self._in_side(side, path[len(str(side.root)) + 1 :].replace(os.sep, "/"))
                 return
         if name := self._originals.get(path):
             if name in self._differing and not self._ignored.is_shared(name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -90,29 +91,37 @@ class ForkLauncher:
             key = next(fitting, (0, preloads))
         else:
             key = options.server, preloads
-        if server := self._servers.pop(key, None):
-            self._servers[key] = server
-            return server
-        if len(self._servers) == _MOST_SERVERS:
-            self._servers.pop(next(iter(self._servers))).kill()
-        spare, self._spare = self._spare, None
-        server = self._servers[key] = spare or self._new_server(options, options.seed)
-        # Two start in about the time of one, and nothing is being timed meanwhile.
-        if not spare and options.server is not None:
-            self._spare = self._new_server(options, options.seed ^ 0x5EED)
-        server.wait_until_ready()
-        if preloads:
-            server.preload(preloads)
-        if self._spare:
+        server = self._servers.pop(key, None) or self._another_server(options, preloads)
+        self._servers[key] = server
+        # It must not still be starting while something is timed.
+        if self._spare and not options.is_traced:
             self._spare.wait_until_ready()
         return server
 
-    def _new_server(self, options: LaunchOptions, seed: int) -> ForkServer:
+    def _another_server(self, options: LaunchOptions, preloads: tuple[str, ...]) -> ForkServer:
+        if len(self._servers) == _MOST_SERVERS:
+            self._servers.pop(next(iter(self._servers))).kill()
+        spare, self._spare = self._spare, None
+        server = spare or self._new_server(options)
+        # Two start in about the time of one.
+        if not spare:
+            self._spare = self._new_server(options)
+        try:
+            server.wait_until_ready()
+            if preloads:
+                server.preload(preloads)
+        except BaseException:
+            server.kill()
+            raise
+        return server
+
+    def _new_server(self, options: LaunchOptions) -> ForkServer:
         """It reads pytest's settings in the new side, but its Python finds no side's code."""
         fresh, side = self._fresh, options.workers[0].side
         if self._environment is None:
             self._environment = Environment(side.environment.installation, fresh.scratch)
             self._environment.set_search_path(self._environment.folder, [])
+        seed = random.Random().randrange(1, 2**32)
         launch = fresh.launch_of(WorkerSpec(side), LaunchOptions(seed=seed))
         entries = launch.variables.get("PYTHONPATH", "").split(os.pathsep)
         outside = (e for e in entries if os.path.isabs(e) and not inside(e, str(side.root)))

@@ -74,7 +74,7 @@ def test_counters_compare_across_the_kits_versions_and_idle_time_only_when_named
     )
     new = EVALKIT.replace("30 cycles", "60 cycles")
     status, printed = compare(old, new)
-    assert (status, printed.splitlines()[-1]) == (0, "4 ok")
+    assert (status, printed.splitlines()[-1]) == (0, "4 ok, against old.log")
     assert compare(old, new, "--gate=*IDLE*")[0] == 1
 
 
@@ -136,7 +136,7 @@ def test_reports_match_calls_by_meaning_and_renamed_scopes_as_a_sum(armprof, tmp
     store("ok", [500, 90, 10], {"y": 90, "x": 10})
     store("regressed", [10, 90], {"y": 90, "x": 50})
     status, printed = armprof("compare", "old", "ok")
-    assert (status, printed.splitlines()[-1]) == (0, "1 new, 3 ok")
+    assert (status, printed.splitlines()[-1]) == (0, "1 new, 3 ok, against old")
     assert "t::scopes::x + y is 40% slower" in armprof("compare", "old", "regressed")[1]
 
 

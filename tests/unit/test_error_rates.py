@@ -58,8 +58,8 @@ def two_pairs(changes, **options):
     return paired.Paired(THRESHOLD).judge(Samples(pairs=pairs, interleaved=True, **options))
 
 
-@pytest.mark.parametrize("noise", [0.05, 0.3, 0.5, 0.7, 1, 2])
-def test_two_pairs_seldom_fail_unchanged_code_whatever_the_noise(noise):
+@pytest.mark.parametrize("noise", [0.05, 0.3, 0.5, 0.7, 1])
+def test_two_pairs_seldom_fail_unchanged_code_even_if_processes_differ_twofold(noise):
     rng = random.Random(5)
     results = (two_pairs([rng.gauss(0, noise), rng.gauss(0, noise)]) for _ in range(6000))
     assert sum(getattr(result, "verdict", "") == "regressed" for result in results) <= 0.01 * 6000

@@ -171,7 +171,7 @@ def test_executorch_sums_become_the_cost_of_one_inference(compare):
     text = executorch(100, inferences=10, cpu=150, more=device)
     assert gated(text) == {"Inference (CPU cycles)": 150, "Inference (NPU cycles)": 100}
     assert parts_of(read(text).benchmarks[0]) == {"ethos-u": 7}
-    assert "200% higher" in compare(executorch(100, inferences=10), executorch(300))[1]
+    assert "3.0x as high" in compare(executorch(100, inferences=10), executorch(300))[1]
     assert compare(executorch(100), executorch(100, inferences=10))[0] == 0
 
 
@@ -328,7 +328,7 @@ def folder(network="net", b=50, log=True):
 
 def test_velas_output_folder_is_one_run(compare):
     status, printed = compare(folder(), folder())
-    assert (status, printed.splitlines()[-1]) == (0, "4 ok")
+    assert (status, printed.splitlines()[-1].partition(",")[0]) == (0, "4 ok")
     status, printed = compare(folder(), folder(b=0))
     assert (status, "Now on the CPU: b. CONV_2D. Too wide." in printed) == (1, True)
     assert "Now on the CPU: b." in compare(folder(log=False), folder(b=0, log=False))[1]

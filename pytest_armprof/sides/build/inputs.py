@@ -138,8 +138,8 @@ class Inputs:
         }
         globs = [path.lstrip("./").replace("**/", "") for path in paths]
         named = {str(module) for module in modules if any(map(module.match, globs))}
-        plain = [m for m in modules if not self._is_test_file(str(m))]
-        compiled = {str(module) for module in plain if compiling and module.stem in self._compiled}
+        plain = [m for m in modules if compiling and not self._is_test_file(str(m))]
+        compiled = {str(module) for module in plain if module.stem in self._compiled}
         if not (named or compiled) and any("mypyc" in text for text in compiling):
             compiled = set(map(str, plain))
         graph = ImportGraph(self._path_of, self._files)
