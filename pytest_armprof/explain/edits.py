@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from textwrap import dedent
 
+from pytest_armprof.explain.renaming import with_new_names
 from pytest_armprof.explain.sources import MODULE, Source, words_in
 from pytest_armprof.model import ChangedLine
 
@@ -33,8 +34,9 @@ class Edits:
 
     def __init__(self, old_root: Path, new_root: Path, files: Sequence[str]) -> None:
         self.files = files
-        self.old = cache(lambda file: Source(old_root / file))
-        self.new = cache(lambda file: Source(new_root / file))
+        self._old_as_written = cache(lambda file: Source.read(old_root / file))
+        self.new = cache(lambda file: Source.read(new_root / file))
+        self.old = cache(self._old_with_new_names)
         self.in_file, self._opcodes = cache(self._edits), cache(self._compare)
         self.is_edited = cache(self._differs)
 
@@ -102,6 +104,10 @@ class Edits:
             for number in range(nodes[0].lineno, (nodes[0].end_lineno or 0) + 1)
         }
 
+    def _old_with_new_names(self, file: str) -> Source:
+        old = self._old_as_written(file)
+        return with_new_names(old, self.new(file)) if file in self.files else old
+
     def _differs(self, file: str, name: str) -> bool:
         old, new = self.old(file), self.new(file)
         return old.lines != new.lines and old.form(name) != new.form(name)
@@ -116,14 +122,15 @@ class Edits:
             for source, first, last, removed in sides if kind != "equal" else ():
                 for number in sorted(source.code.intersection(range(first + 1, last + 1))):
                     now = new_start + 1 if removed else number
-                    shown = ChangedLine(file, now, source.lines[number - 1], removed)
+                    written = self._old_as_written(file) if removed else source
+                    shown = ChangedLine(file, now, written.lines[number - 1], removed)
                     sets = frozenset(source.names_set_at(number))
                     edits.append(Edit(shown, source.function_at(number), sets))
         return edits
 
 
 def as_shown(edits: Iterable[Edit], near: int = 0) -> tuple[ChangedLine, ...]:
-    """The lines to print, in file order. If there are many, those nearest to line ``near``."""
+    """The lines to print, in file order. Of many, the new ones nearest to line ``near`` lead."""
     lines = [*dict.fromkeys(edit.shown for edit in edits)]
 
     def distance(line: ChangedLine) -> int:
@@ -131,7 +138,10 @@ def as_shown(edits: Iterable[Edit], near: int = 0) -> tuple[ChangedLine, ...]:
         return lines_away + 2 if line.removed else lines_away
 
     by_distance = sorted(lines, key=distance)
-    lines = [line for line in lines if line in by_distance[:_MOST_LINES]]
+    if len(lines) > _MOST_LINES:
+        by_distance.sort(key=lambda line: line.removed)
+        kept = (line for line in lines if line in by_distance[:_MOST_LINES])
+        lines = sorted(kept, key=lambda line: line.removed)
     texts = dedent("\n".join(line.text.expandtabs(4) for line in lines)).split("\n")
     return tuple(
         replace(line, text=text[:_WIDEST], guilty=line is by_distance[0])

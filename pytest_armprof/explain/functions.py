@@ -16,6 +16,10 @@ _MOST_FUNCTIONS = 60
 _MORE_CALLS = 1.25
 # A diff of at most this many lines is shown whole.
 _SMALL_DIFF = 6
+# A row of the table must show this much of the growth that the summary gives its function.
+_AGREES = 0.8
+# A library's source is not read, so its wrappers are known by their usual names.
+_LIBRARY_WRAPPERS = frozenset({"wrapper", "wrapped", "inner"})
 
 
 class Functions:
@@ -25,6 +29,8 @@ class Functions:
         self._ours = {p for p in (*self._old.total, *self._new.total) if not p.module}
         #: The function that ``edited`` or ``unedited`` has named.
         self.named: Place | None = None
+        # The old and new time that the summary is about.
+        self._named_times: tuple[float, float] | None = None
 
     @property
     def edited_count(self) -> int:
@@ -54,7 +60,10 @@ class Functions:
             return None
         place, amount = next(iter(attributed.items()))
         self.named, line = place, self._hottest_line(place, self._ours)
+        self._named_times = self._times_among(place, self._ours)
         edits = self._related(place)
+        if not edits and (supplier := self._supplier(place)):
+            return self._blame_supplier(supplier, place, line, amount)
         ending = "; it uses what these lines set" if edits else ""
         if not edits and len(self._edits.every) <= _SMALL_DIFF:
             edits = self._edits.every
@@ -76,12 +85,13 @@ class Functions:
         for place in places[:_MOST_FUNCTIONS]:
             nodes = self._edits.new(place.file).functions.get(place.name)
             caller = next(iter(growth({}, self._new.callers(place))), None)
+            old, new = self._times_shown(place)
             change = FunctionChange(
                 name=place.name,
                 file=place.file,
                 line=nodes[0].lineno if nodes else 0,
-                old=self._old.total.get(place) or self._old.traced.get(place, 0),
-                new=self._new.total.get(place) or self._new.traced.get(place, 0),
+                old=old,
+                new=new,
                 old_own=own[0][place],
                 new_own=own[1][place],
                 old_calls=self._old.calls.get(place, 0),
@@ -91,6 +101,43 @@ class Functions:
             )
             changes.append(change)
         return tuple(changes)
+
+    def _times_shown(self, place: Place) -> tuple[float, float]:
+        """With its callees, unless a callee that changed too would hide what the summary says."""
+        old, new = (s.total.get(place) or s.traced.get(place, 0) for s in (self._old, self._new))
+        if place == self.named and self._named_times:
+            before, after = self._named_times
+            if new - old < _AGREES * min(after - before, self._diff.increase):
+                return before, after
+        return old, new
+
+    def _times_among(self, place: Place, among: set[Place]) -> tuple[float, float]:
+        return self._old.attributed(among)[place], self._new.attributed(among)[place]
+
+    def _supplier(self, slow: Place) -> Place | None:
+        """An edited function that the slow one or one of its callers names."""
+        callers = [place for place, _ in reversed(self._heaviest_path(slow)) if not place.module]
+        edited = {Place(edit.shown.file, edit.function) for edit in self._edits.every}
+        for caller in callers:
+            source = self._edits.new(caller.file)
+            words = words_in(" ".join(map(source.text_of, source.functions.get(caller.name, ()))))
+            for place in sorted(edited.difference(callers)):
+                if place.name.rpartition(".")[2] in words and self._new.calls.get(place):
+                    return place
+        return None
+
+    def _blame_supplier(
+        self, supplier: Place, slow: Place, line: int, amount: float
+    ) -> Explanation:
+        edits = self._edits.of_function(supplier.file, supplier.name)
+        summary = (
+            f"Likely cause: {_label(supplier, edits[0].shown.line)} was edited. It is quick "
+            f"itself, but its result may slow {_label(slow, line)}, which adds "
+            f"{self._diff.in_words(amount)}."
+        )
+        return Explanation(
+            summary, _name(supplier), self._diff.share(amount), False, as_shown(edits)
+        )
 
     def _is_edited(self, place: Place) -> bool:
         return place.file in self._edits.files and self._edits.is_edited(place.file, place.name)
@@ -147,6 +194,7 @@ class Functions:
         self, place: Place, amount: float, line: int, edits: list[Edit], among: set[Place]
     ) -> Explanation:
         self.named, diff = place, self._diff
+        self._named_times = self._times_among(place, among)
         below = growth(*(side.below(place, among) for side in (self._old, self._new)))
         heavy = [inner for inner, grown in below.items() if grown > MOST * amount]
         state = "is new" if self._is_added(place) else "was edited"
@@ -164,7 +212,8 @@ class Functions:
 
     def _how(self, place: Place, heavy: list[Place]) -> Iterator[str]:
         """Endings for the summary, best first. ``heavy`` are callees with most of its growth."""
-        outermost = sorted(heavy, key=self._depth)
+        unwrapped = (p for p in heavy if not (p.module and p.name in _LIBRARY_WRAPPERS))
+        outermost = sorted(unwrapped, key=self._depth)
         for inner in outermost:
             if inner.name == MODULE and not self._old.total.get(inner):
                 yield f": it now imports {inner.module or inner.file}"
@@ -192,7 +241,7 @@ class Functions:
         """The edits elsewhere that set a name which this function or a call to it uses."""
         source = self._edits.new(place.file)
         nodes = source.functions.get(place.name, ())
-        texts = [text for n in nodes for text in source.lines[n.lineno - 1 : n.end_lineno]]
+        texts = [source.text_of(node) for node in nodes]
         for step, line in self._heaviest_path(place):
             lines = [] if step.module else self._edits.new(step.file).lines
             texts += lines[line - 1 : line]
@@ -208,6 +257,7 @@ class Functions:
             is_large = amount > MOST * diff.increase
             if was_missed and is_large and not place.module and self._is_edited(place):
                 self.named, edits = place, self._edits.of_function(place.file, place.name)
+                self._named_times = self._old.traced.get(place, 0), self._new.traced[place]
                 line = edits[0].shown.line if edits else 0
                 summary = f"{_label(place, line)} was edited, and adds about "
                 summary += f"{diff.in_words(amount)}."

@@ -54,9 +54,10 @@ class FrameResolver:
                 return ()
             return ((Place(_BEFORE_LIBRARY.sub("", path), called, module or "?"), line),)
         edits = self._edits
-        place = Place(
-            file, (edits.old if self._is_old else edits.new)(file).function_at(line, called)
-        )
+        source = (edits.old if self._is_old else edits.new)(file)
+        place = Place(file, source.function_at(line, called))
+        if source.is_wrapper(place.name) and file not in edits.files:
+            return ()  # The function that it wraps tells the reader more.
         if not (self._is_old and file in edits.files):
             return ((place, line),)
         here = (place, edits.line_now(file, line))
@@ -89,7 +90,10 @@ class TimeProfile:
         # A lambda or a comprehension is part of its function, but is not a call of it.
         traced = [(path, f) for path, f in traced if path and f.frame[1][:1] != "<"]
         self.calls = _summed((path[-1][0], function.calls) for path, function in traced)
-        self.traced = _summed((path[-1][0], function.total) for path, function in traced)
+        totals = _summed((path[-1][0], function.total) for path, function in traced)
+        # Tracing slows the call, and the longest function is the outermost.
+        scale = whole / max(whole, *totals.values(), 1e-9)
+        self.traced = {place: total * scale for place, total in totals.items()}
 
     def attributed(self, among: Container[Place]) -> defaultdict[Place | None, float]:
         """Each stack's time, given to the innermost of those places in it."""

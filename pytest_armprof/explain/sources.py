@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from pytest_armprof.sides.digests import Definition, parsed, source_text, without_docstrings
+from pytest_armprof.sides.digests import Definition, parse, source_text, without_docstrings
 
 MODULE = "<module>"
 _MOST_BYTES = 1 << 20
@@ -23,16 +23,27 @@ _NATIVE_FUNCTION = re.compile(
 
 
 class Source:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, text: bytes, *, is_python: bool) -> None:
+        self.lines = [line.rstrip() for line in text.decode("utf-8-sig", "replace").split("\n")]
+        module = parse(text) if text and is_python else None
+        self.module = without_docstrings(module) if module else None
+        self.functions: dict[str, list[Definition]] = {}
+        for name, node in _functions(self.module, "") if self.module else ():
+            self.functions.setdefault(name, []).append(node)
+
+    @classmethod
+    def read(cls, path: Path) -> Source:
         is_readable = path.is_file() and path.stat().st_size < _MOST_BYTES
         text = source_text(path) or b"" if is_readable else b""
-        text = b"" if b"\0" in text else text
-        self.lines = [line.rstrip() for line in text.decode("utf-8-sig", "replace").split("\n")]
-        module = parsed(path) if text and path.suffix in (".py", "") else None
-        self._module = without_docstrings(module) if module else None
-        self.functions: dict[str, list[Definition]] = {}
-        for name, node in _functions(self._module, "") if self._module else ():
-            self.functions.setdefault(name, []).append(node)
+        return cls(b"" if b"\0" in text else text, is_python=path.suffix in (".py", ""))
+
+    def text_of(self, node: Definition) -> str:
+        return "\n".join(self.lines[node.lineno - 1 : node.end_lineno])
+
+    def is_wrapper(self, name: str) -> bool:
+        """Whether it is a decorator's inner function, which takes any arguments."""
+        nodes = self.functions.get(name, ()) if "<locals>" in name else ()
+        return any(node.args.vararg and node.args.kwarg for node in nodes)
 
     def function_at(self, line: int, called: str = "") -> str:
         """The innermost function that contains that line.
@@ -40,7 +51,7 @@ class Source:
         ``called`` is the name of the code that ran. It decides a def line, which the enclosing
         code runs too.
         """
-        if self._module is None:
+        if self.module is None:
             texts = (_ATTRIBUTE.sub("", text[:300]) for text in reversed(self.lines[:line]))
             starts = map(_NATIVE_FUNCTION.match, texts)
             return next((found[1] or found[2] for found in starts if found), MODULE)
@@ -73,9 +84,9 @@ class Source:
     def code(self) -> set[int]:
         """The numbers of the lines that are not blank, comments or docstrings."""
         numbered = enumerate(map(str.strip, self.lines), 1)
-        comment = _COMMENT[:1] if self._module else _COMMENT[1:]
+        comment = _COMMENT[:1] if self.module else _COMMENT[1:]
         written = {n for n, text in numbered if text and not text.startswith(comment)}
-        if self._module is None:
+        if self.module is None:
             return written
         simple = {line for *_, head in self._statements for line in head}
         return {n for n in written if n in simple or self.lines[n - 1].endswith(":")}
@@ -90,7 +101,7 @@ class Source:
     def _statements(self) -> list[tuple[ast.stmt, range, range]]:
         """Each statement with all its lines and those before its body, outer ones first."""
         found = []
-        for node in ast.walk(self._module) if self._module else ():
+        for node in ast.walk(self.module) if self.module else ():
             if isinstance(node, ast.stmt) and hasattr(node, "lineno"):
                 whole, body = _lines_of(node), getattr(node, "body", None)
                 end = whole.stop

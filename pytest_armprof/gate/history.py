@@ -72,6 +72,7 @@ class CallHistory:
         return replace(
             last,
             is_first=False,
+            is_untouched=False,
             is_uneven=last.is_uneven or sum_grew_more,
             is_suspect=len(gaps) >= SCREENING_PAIRS,
         )

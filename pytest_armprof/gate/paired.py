@@ -52,7 +52,7 @@ _FEWEST_TO_TRIM = 9
 # An improvement fails nothing, so it gets only this many pairs in which to be confirmed.
 _MOST_PAIRS_TO_IMPROVE = 9
 
-_UNTOUCHED = "It ran and opened nothing that changed, so one pair was enough."
+_UNTOUCHED = "It ran and opened nothing that changed, so it was measured only briefly."
 _INTERMITTENT = "Most calls are as fast as before: the extra time is spent in a few of them."
 
 
@@ -71,9 +71,7 @@ class Paired:
         pairs = samples.pairs
         if samples.exact and pairs:
             return self._counted([pair.typical for pair in pairs])
-        if self._passes_at_once(samples):
-            return Decision("ok", "paired", math.exp(pairs[0].typical), notes=(_UNTOUCHED,))
-        if decision := self._doubled(samples):
+        if decision := self._passed_at_once(samples) or self._doubled(samples):
             return decision
         if len(pairs) < SCREENING_PAIRS:
             return self._both_unchanged(pairs) or More(TOO_FEW_PAIRS, needed=True)
@@ -96,7 +94,7 @@ class Paired:
         """Whether the screening pairs did not pass it, or may still fail to."""
         if len(samples.pairs) < SCREENING_PAIRS:
             return isinstance(self.judge(samples), More) and not samples.exact
-        return not self._cleared(samples.pairs[:SCREENING_PAIRS])
+        return not (self._passed_at_once(samples) or self._cleared(samples.pairs[:SCREENING_PAIRS]))
 
     def _counted(self, changes: Sequence[float]) -> Decision:
         """The passes agree, unless the work itself varies."""
@@ -110,12 +108,16 @@ class Paired:
             verdict = "ok"
         return Decision(verdict, "paired", math.exp(change))
 
-    def _passes_at_once(self, samples: Samples) -> bool:
-        """It used nothing that changed. The one pair guards against a use that was not seen."""
-        if not (samples.untouched and 0 < len(samples.pairs) < SCREENING_PAIRS):
-            return False
-        limit = self._limit
-        return all(abs(p.typical) < limit and p.summed < limit for p in samples.pairs)
+    def _passed_at_once(self, samples: Samples) -> Decision | None:
+        """It used nothing that changed. The pairs only guard against a use that was not seen."""
+        if not samples.untouched:
+            return None
+        for count in range(1, min(len(samples.pairs), SCREENING_PAIRS) + 1):
+            typical = median(pair.typical for pair in samples.pairs[:count])
+            summed = median(pair.summed for pair in samples.pairs[:count])
+            if abs(typical) < self._limit and summed < self._limit:
+                return Decision("ok", "paired", math.exp(typical), notes=(_UNTOUCHED,))
+        return None
 
     def _doubled(self, samples: Samples) -> Decision | None:
         """No bias of a process is this large, so the first two pairs are enough if they agree."""

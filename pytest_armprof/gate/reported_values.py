@@ -12,7 +12,7 @@ from pytest_armprof.gate.benchmarks import MeasuredBenchmark
 from pytest_armprof.gate.checks import Decision
 from pytest_armprof.gate.history import CallHistory
 from pytest_armprof.gate.threads import threads_used
-from pytest_armprof.gate.values.samples import Sample, pair_of, paths_of
+from pytest_armprof.gate.values.samples import Sample, pair_of
 from pytest_armprof.model import (
     TIME,
     WHOLE_TEST,
@@ -104,9 +104,9 @@ def timings_of(call: CallHistory) -> Timings:
 
 
 def _details(sample: Sample, path: str, detail_mode: DetailMode) -> dict[str, details.Details]:
-    if detail_mode == "events-only":
+    if detail_mode == "events-only" or not sample.profile.details:
         return {}
-    return details.by_path(paths_of(sample.profile.tree), sample.profile.details, path)
+    return details.by_path(sample.nodes, sample.profile.details, path)
 
 
 def _paired_parts(
@@ -140,7 +140,7 @@ def _profile(measured: MeasuredBenchmark) -> Profile:
     has_detail = tree and (tree[0].children or tree[0].counters)
     if call.signature.key != WHOLE_TEST and not has_detail:
         tree = (timings_of(call).stats(call.call.name),)
-    if node := paths_of(tree).get(measured.path):
+    elif node := sample.nodes.get(measured.path):
         tree = (node,)
     guids = {node.guid for _, node in walk(tree)}
     return Profile(tree, tuple(item for item in sample.profile.details if item.guid in guids))

@@ -10,7 +10,7 @@ from statistics import fmean
 from pytest_armprof.estimates import median_error
 from pytest_armprof.gate.values.calibration import LONGEST_WATCHED, SLOW, Calibration
 from pytest_armprof.gate.values.rounds import ReachedCall
-from pytest_armprof.gate.values.samples import Sample, log_ratios, sum_error
+from pytest_armprof.gate.values.samples import Sample, log_ratios, pair_of, sum_error
 from pytest_armprof.gate.values.tests import Test
 from pytest_armprof.measure import passes
 from pytest_armprof.model import TIME, WHOLE_TEST
@@ -30,6 +30,8 @@ _MOST_BATCHES = 120
 _WANTED_MEDIAN_ERROR = 0.4
 _WANTED_SUM_ERROR = 0.8
 _WANTED_UNEVEN_SUM_ERROR = 0.5
+# For a call that runs nothing that changed, batches are added only until it reads this close.
+_UNTOUCHED_CHANGE = 0.8
 # In one round, one side may spend this share of the time limit on single calls.
 _SHARE_FOR_SINGLE_CALLS = 1 / 6
 # Of a test's scopes, only this many of the largest are worth more batches.
@@ -50,6 +52,7 @@ def first_calibration(test: Test, call: ReachedCall) -> Calibration:
         rounds=call.rounds,
         tail_time=settings.max_time * 1e9 * _SHARE_FOR_SINGLE_CALLS,
         timeline=settings.timeline,
+        is_untouched=bool(test.pairing and test.pairing.looks_untouched),
         threads_are_pinned=settings.threads is not None,
     )
 
@@ -220,6 +223,12 @@ class Batches:
             median_limit /= 2
         sum_share = _WANTED_UNEVEN_SUM_ERROR if calibration.is_uneven else _WANTED_SUM_ERROR
         for path in self._largest_paths(new):
+            pair = pair_of(old, new, path) if calibration.is_untouched else None
+            if (
+                pair
+                and max(abs(pair.typical), pair.summed) < _UNTOUCHED_CHANGE * calibration.threshold
+            ):
+                continue
             if ratios := log_ratios(old.series(path), new.series(path)):
                 before, after = (side.series(path, less_queueing=True) for side in (old, new))
                 if median_error(ratios) >= median_limit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
@@ -33,6 +34,8 @@ from pytest_armprof.worker.protocol import LaunchOptions
 
 # The first profiler's time is split into this many passes, in which the sides alternate.
 _PASSES = 4
+# What an installer wrote about a package. Looking for plugins opens it, but it slows nothing.
+_METADATA = re.compile(r"\.(egg|dist)-info/")
 
 
 def explain(
@@ -149,12 +152,13 @@ def _what_differs(history: TestHistory, sides: Sides) -> ExplanationInput:
     assert sides.old
     assert sides.changes
     usage, changes = checks_of(history).usage, sides.changes
-    files = (changes.files | changes.test_files).intersection(usage.changed)
+    used = (file for file in usage.changed if not _METADATA.search(file))
+    files = (changes.files | changes.test_files).intersection(used)
     edits = Edits(sides.old.root, sides.new.root, sorted(files))
     old = FrameResolver(sides.old.root, edits, is_old=True)
     new = FrameResolver(sides.new.root, edits, is_old=False)
     inputs = [file for file in changes.build_inputs if file in files]
-    data = [file for file in usage.changed_data if file not in inputs]
+    data = [file for file in usage.changed_data if not (file in inputs or _METADATA.search(file))]
     return ExplanationInput(((), ()), (old, new), edits, _changed_packages(history), inputs, data)
 
 

@@ -9,12 +9,12 @@ from functools import cache
 
 from pytest_armprof.gate import matching
 from pytest_armprof.gate.problems import ADDED, Problem
-from pytest_armprof.gate.values.changes import Changes, EditedCode, EditRecord
+from pytest_armprof.gate.values.changes import Changes, EditedCode, EditRecord, names_of
 from pytest_armprof.gate.values.tests import CollectedTest, Pairing, Test, TestFiles
 from pytest_armprof.measure.observation import Observation
 from pytest_armprof.measure.session import Session
 from pytest_armprof.model import Edited
-from pytest_armprof.sides.kinds import NATIVE_SOURCE
+from pytest_armprof.sides.kinds import NATIVE_SOURCE, PROSE_OR_SETTINGS
 from pytest_armprof.sides.old_code import OldCode
 from pytest_armprof.sides.side import Sides
 from pytest_armprof.sides.test_files import is_test_module
@@ -121,6 +121,12 @@ class Planner:
             pairing = run.with_edits_run(pairing, code, same)
         elif pairing:
             pairing = replace(pairing, unreached_files=code.traceable_files)
+        if pairing and changes.only_contents:
+            reached = (changes.files | changes.test_files) - pairing.unreached_files
+            used = names_of(run.used, "file") if run else reached
+            may_matter = (file for file in used if file in reached)
+            untouched = all(map(PROSE_OR_SETTINGS.fullmatch, may_matter))
+            pairing = replace(pairing, looks_untouched=untouched and not changes.build_inputs)
         native = sorted(filter(NATIVE_SOURCE.fullmatch, changes.files))
         files = [Edited(file, file, 0, "file", "not run") for file in native]
 

@@ -44,7 +44,7 @@ def exact(text: bytes) -> bytes:
 
 def syntax(text: bytes) -> bytes:
     """What a formatter leaves alone: the syntax tree, with each run of imports sorted."""
-    if (module := _parse(text)) is None:
+    if (module := parse(text)) is None:
         return text
     lines: list[str] = []
     for is_import, statements in groupby(without_docstrings(module).body, _is_import):
@@ -104,7 +104,7 @@ def source_text(path: Path) -> bytes | None:
 
 def parsed(path: Path) -> ast.Module | None:
     text = source_text(path)
-    return None if text is None else _parse(text)
+    return None if text is None else parse(text)
 
 
 def without_docstrings(module: ast.Module) -> ast.Module:
@@ -141,7 +141,7 @@ def _imported(statement: ast.stmt) -> list[str]:
     return [f"{source} {ast.unparse(alias)}" for alias in statement.names]
 
 
-def _parse(text: bytes) -> ast.Module | None:
+def parse(text: bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)

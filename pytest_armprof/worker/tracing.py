@@ -11,11 +11,13 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
+import pytest_armprof
 from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Trace
 from pytest_armprof.profiling.scopes import Scope
 from pytest_armprof.worker.reach import Code, Lines, reach_of_edits
 
+_OWN_CODE = os.path.join(os.path.dirname(pytest_armprof.__file__), "")
 _STARTS_A_CHILD = {"Popen.__init__", "BaseProcess.start"}
 
 
@@ -35,6 +37,8 @@ class Tracer:
         # keeps the objects alive, so that no id is reused.
         self._codes: dict[int, tuple[CodeType, Code | None]] = {}
         self._passed_over: set[int] = set()
+        # Those among them that have run only outside the timed calls.
+        self._passed_over_untimed: set[int] = set()
         # What ran before the present test's body. A fixture or a global may hold its result.
         self._in_set_up: Lines = {}
         self._is_in_test = False
@@ -101,10 +105,17 @@ class Tracer:
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         if id(frame.f_code) in self._passed_over:
             return None
-        # A function that opens a scope was called before the timing began, so it is seen only as
-        # the caller of the scope's __exit__.
-        if frame.f_code is Scope.__exit__.__code__ and frame.f_back:
-            if opener := self._code_of(frame.f_back.f_code):
+        return self._on_first_call(frame)
+
+    def _on_first_call(self, frame: FrameType) -> Any:
+        # Timing starts and stops only in our own code. What has run untimed may now run timed.
+        if frame.f_code.co_filename.startswith(_OWN_CODE):
+            self._passed_over -= self._passed_over_untimed
+            self._passed_over_untimed.clear()
+            # A function that opens a scope was called before the timing began, so it is seen only
+            # as the caller of the scope's __exit__.
+            caller = frame.f_back if frame.f_code is Scope.__exit__.__code__ else None
+            if caller and (opener := self._code_of(caller.f_code)):
                 self._timed.setdefault(opener, set())
             return None
         code = self._code_of(frame.f_code)
@@ -114,10 +125,16 @@ class Tracer:
             return None
         is_timed = self._is_timed()
         seen = (self._timed if is_timed else self._untimed).setdefault(code, set())
-        if seen == code.watched and (is_timed or not self._is_in_test):
+        # In a test, a function may open a scope, and so time lines that have only run untimed.
+        may_open_scope = self._is_in_test and not is_timed
+        if code.watched and (may_open_scope or seen != code.watched):
+            return self._line_tracer(code)
+        # Another thread's calls may be untimed while this one's are timed.
+        if is_timed or threading.active_count() == 1:
             self._passed_over.add(id(frame.f_code))
-            return None
-        return self._line_tracer(code) if code.watched else None
+            if not is_timed:
+                self._passed_over_untimed.add(id(frame.f_code))
+        return None
 
     def _line_tracer(self, code: Code) -> Any:
         def on_line(frame: FrameType, event: str, argument: object) -> Any:

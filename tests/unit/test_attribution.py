@@ -10,7 +10,7 @@ from pytest_armprof.explain.inputs import ExplanationInput
 from pytest_armprof.explain.profiles import FrameResolver
 from pytest_armprof.model import Benchmark, Change
 from pytest_armprof.worker.profilers import SAMPLED, TRACED
-from pytest_armprof.worker.profilers.raw_profiles import RawProfile
+from pytest_armprof.worker.profilers.raw_profiles import RawProfile, Traced
 
 WORK = "def first():\n    return sum(range({}))\n\ndef second():\n    return sum(range({}))\n"
 
@@ -67,3 +67,82 @@ def test_the_two_parts_of_a_look_add_up_to_the_whole():
 def test_a_look_is_whole_if_it_is_short_or_more_than_python_changed(ratio, native, data):
     whole = attribution.profiles_for(ratio, native=native, data=data)
     assert attribution.first_part(whole) == (whole, {})
+
+
+def explained(tmp_path, sources, stacks, traced=((), ())):
+    """``stacks`` has, for each side, the time under each tuple of (function, line)."""
+    roots, seen = (tmp_path / "old", tmp_path / "new"), []
+    for root, files, times, calls in zip(roots, sources, stacks, traced, strict=True):
+        root.mkdir()
+        for name, text in files.items():
+            (root / name).write_text(text)
+        sampled = tuple((tuple(map(frame, steps)), time) for steps, time in times.items())
+        functions = tuple(Traced(frame(step), 1, time) for step, time in calls)
+        seen.append([RawProfile(SAMPLED, sampled, 9000), RawProfile(TRACED, functions=functions)])
+    edits = Edits(*roots, ["work.py"])
+    resolvers = [FrameResolver(root, edits, is_old=root.name == "old") for root in roots]
+    given = ExplanationInput(tuple(seen), tuple(resolvers), edits, {}, [], [])
+    old, new = (sum(times.values()) for times in stacks)
+    slower = Benchmark("", "regressed", "paired", new / old, None, old=old, new=new)
+    return attribution.explained(slower, given, old, new)
+
+
+def frame(step):
+    name, line = step
+    return "cache.py" if name == "wrapper" else "work.py", name, line, "work"
+
+
+def edited(text, *replacements):
+    new = text
+    for before, after in replacements:
+        new = new.replace(before, after)
+    return {"work.py": text}, {"work.py": new}
+
+
+def test_a_renamed_variable_is_not_blamed_for_a_dropped_index(tmp_path):
+    text = "def find(db):\n    rows = db.query()\n    return rows\ndef make(db):\n    db.index()\n"
+    sources = edited(text, ("rows", "found"), ("db.index()", "pass"))
+    cause = explained(tmp_path, sources, [{(("find", 2),): 100}, {(("find", 2),): 900}]).cause
+    assert "though it did not change" in cause.summary
+    assert [line.text for line in cause.lines] == ["db.index()", "pass"]
+
+
+def test_a_quick_function_that_returns_something_slow_is_the_likely_cause(tmp_path):
+    text = "def keys():\n    return set(K)\ndef use():\n    k = keys()\n    return 1 in k\n"
+    stacks = [{(("use", 5),): 100}, {(("use", 5),): 900}]
+    calls = [(("keys", 1), 1), (("use", 3), 90_000)]
+    found = explained(tmp_path, edited(text, ("set", "list")), stacks, (calls, calls))
+    assert found.cause.summary.startswith("Likely cause: keys (work.py:2)")
+    assert not found.cause.sure
+
+
+def test_the_table_shows_the_growth_that_the_summary_names(tmp_path):
+    text = "def outer():\n    a(1)\n    inner()\ndef inner():\n    b(9)\ndef other():\n    c()\n"
+    own, inner, other = (("outer", 2),), (("outer", 3), ("inner", 5)), (("other", 7),)
+    stacks = [{own: 100, inner: 900, other: 100}, {own: 600, inner: 100, other: 800}]
+    found = explained(tmp_path, edited(text, ("a(1)", "a(6)"), ("b(9)", "b(1)")), stacks)
+    row = found.functions[0]
+    assert (found.cause.name, row.name, row.old, row.new) == ("outer", "outer", 100, 600)
+
+
+def test_no_function_takes_longer_than_the_call(tmp_path):
+    text = "def outer():\n    inner(1)\ndef inner(n):\n    pass\n"
+    stacks = [{(("outer", 2),): 100}, {(("outer", 2), ("inner", 4)): 200}]
+    calls = [(("outer", 1), 9e6), (("inner", 3), 8e6)]
+    found = explained(tmp_path, edited(text, ("(1)", "(2)")), stacks, (calls, calls))
+    assert all(row.old <= 100 and row.new <= 200 for row in found.functions)
+
+
+def test_a_wrapper_gives_way_to_the_function_that_it_wraps(tmp_path):
+    cache = {"cache.py": "def cached(f):\n    def wrapper(*a, **k):\n        return f(*a, **k)\n"}
+    sides = edited("def outer():\n    inner(1)\ndef inner(n):\n    pass\n", ("(1)", "(9)"))
+    path = ("outer", 2), ("wrapper", 3), ("inner", 4)
+    found = explained(tmp_path, [side | cache for side in sides], [{path: 100}, {path: 900}])
+    assert found.cause.summary.endswith("most of it in inner (work.py).")
+
+
+def test_a_cut_excerpt_starts_with_the_new_lines(tmp_path):
+    text = "def work():\n" + "".join(f"    old({n})\n" for n in range(12))
+    sources = {"work.py": text}, {"work.py": "def work():\n    first()\n    second()\n"}
+    cause = explained(tmp_path, sources, [{(("work", 2),): 100}, {(("work", 2),): 900}]).cause
+    assert [line.text for line in cause.lines[:3]] == ["first()", "second()", "old(0)"]

@@ -68,6 +68,9 @@ class Sample:
     _measurements: dict[tuple[str, str], Measurement] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
+    _series: dict[tuple[str, bool], list[float]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
     _pairs: dict[tuple[str, str], tuple[Sample, Pair | None]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -159,6 +162,11 @@ class Sample:
         """A value for each batch, or else for each pass; empty if there was none."""
         if metric != TIME or path not in self.timed:
             return list(self.readings.get(metric, {}).get(path, ()))
+        if (path, less_queueing) not in self._series:
+            self._series[path, less_queueing] = self._times(path, less_queueing)
+        return self._series[path, less_queueing][:]
+
+    def _times(self, path: str, less_queueing: bool) -> list[float]:
         share = min(self.cpu_shares.get(path, 1.0), 1.0) if less_queueing else 0.0
         return [
             max(batch.times.get(path, 0), 1e-3)
@@ -188,10 +196,10 @@ class Sample:
         heaviest = set(sorted(parts, key=lambda path: -parts[path])[:_MOST_PARTS])
         return {path: value for path, value in parts.items() if path in heaviest}
 
-    @property
+    @cached_property
     def vector_parts(self) -> dict[str, float]:
         """How many of each function's instructions were vector instructions."""
-        nodes = paths_of(self.profile.tree).items()
+        nodes = self.nodes.items()
         found = ((path, node.counters.get(EMULATED_VECTOR)) for path, node in nodes if path)
         return {path: counter.value for path, counter in found if counter}
 
@@ -229,6 +237,11 @@ class Sample:
     def _parallelism(self) -> float:
         running = sum(batch.elapsed - batch.queued for batch in self.batches)
         return max(sum(batch.cpu for batch in self.batches) / max(running, 1), 1.0)
+
+    @cached_property
+    def nodes(self) -> dict[str, Stats]:
+        """Those of ``tree``, by path."""
+        return paths_of(self.tree)
 
     @cached_property
     def tree(self) -> tuple[Stats, ...]:
