@@ -112,8 +112,8 @@ def notes_on(
     yield from _where_to_look(benchmark, results, checks)
     if measured.pairs:
         yield from _what_the_sides_had(benchmark, checks)
-    is_counted = measured.own.calibration.rounds
-    if benchmark.verdict == "ok" and not is_counted and 0 < benchmark.consecutive_calls < LONG_RUN:
+    may_hide_cost = not (measured.own.calibration.rounds or checks.usage.is_untouched)
+    if benchmark.verdict == "ok" and may_hide_cost and 0 < benchmark.consecutive_calls < LONG_RUN:
         # Only two wordings, so that many benchmarks share one line of the summary.
         is_short = benchmark.consecutive_calls < 8
         rarely = "on only some calls" if is_short else "less often than once in 8 calls"
@@ -166,7 +166,7 @@ def _where_to_look(
     if (
         benchmark.method == "stored"
         and isinstance(by_pairs, Decision)
-        and by_pairs.interval
+        and by_pairs.method == "paired"
         and by_pairs.verdict != "inconclusive"
     ):
         difference = percent((by_pairs.ratio or 1) - 1, signed=True)

@@ -11,13 +11,12 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
-import pytest_armprof
 from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Trace
 from pytest_armprof.profiling.scopes import Scope
 from pytest_armprof.worker.reach import Code, Lines, reach_of_edits
 
-_OWN_CODE = os.path.join(os.path.dirname(pytest_armprof.__file__), "")
+_OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 _STARTS_A_CHILD = {"Popen.__init__", "BaseProcess.start"}
 
 

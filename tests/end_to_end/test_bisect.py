@@ -40,7 +40,10 @@ def test_the_exit_status_tells_not_slower_from_cannot_tell(project):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGINT")
-def test_an_interrupted_search_resumes(project):
+def test_an_interrupted_search_resumes(project, request):
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     commits = history(project, FAST, FAST, SLOW)
     with project.start(project.starter, "pytest_armprof", "bisect", commits[0]) as first:
         next(line for line in first.stdout if "searching" in line)

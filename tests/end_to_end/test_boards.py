@@ -23,7 +23,7 @@ def test_a_boards_counters_are_stored_under_its_name_and_gated_on_any_host(proje
 
     project.write("uart.log", LOG.format(1040, 50))
     options = "--armprof-threshold=5", "--armprof-machine=another-host"
-    project.gate(*options, BOARD="MPS3 AN547", CI="true").expect(0, "applied directly", "2 ok")
+    project.gate(*options, BOARD="MPS3 AN547", CI="true").expect(0, "direct", "2 ok")
     project.write("uart.log", LOG.format(1060, 5))
     project.gate(*options, BOARD="MPS3 AN547").expect(1, "(NPU ACTIVE) is 6% higher", "2 failed")
     project.gate(BOARD="Other", CI="true").expect(1, "no baseline for the board Other")

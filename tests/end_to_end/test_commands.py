@@ -74,7 +74,7 @@ def test_against_other_code_each_side_flashes_its_own_firmware_and_the_new_is_la
     project.write("firmware", LOG.format(3000, 5))
 
     run = project.against(CI="true").expect(
-        1, "200% higher", "that it loads: firmware", "opens no file"
+        1, "3.0x as high", "that it loads: firmware", "opens no file"
     )
 
     assert sorted(run.verdicts.values()) == ["regressed", "uncompared"]

@@ -19,7 +19,7 @@ from pytest_armprof.gate import operators
 from pytest_armprof.plugin import options
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def copy(project, example):
@@ -79,7 +79,9 @@ def test_a_heavier_layer_or_task_is_named_first(monkeypatch, test, culprit):
 
     old = quickest_times(example)
     models.MIDDLE = 15
-    assert most_grown(old, quickest_times(example)).endswith(culprit)
+    new = quickest_times(example)
+    innermost = [path for path in new if not any(other.startswith(f"{path}/") for other in new)]
+    assert max(innermost, key=lambda path: new[path] - old.get(path, 0)).endswith(culprit)
 
 
 def test_slowing_the_mfcc_code_names_that_scope(monkeypatch):
@@ -113,7 +115,7 @@ def test_the_example_plugin_adds_a_workload_an_instrument_and_an_adapter(project
     assert run.benchmarks["sqlite_sum[1000]"]["tree"][0]["children"][0]["name"] == "select"
     for name, seconds in (("old", 0.1), ("new", 0.3)):
         project.write(name, f"select 1;\n1\nRun Time: real {seconds} user 0.1 sys 0.0\n")
-    project.run("-m", "pytest_armprof", "compare", "old", "new").expect(1, "select 1; is 200%")
+    project.run("-m", "pytest_armprof", "compare", "old", "new").expect(1, "select 1; is 3.0x")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -126,7 +128,8 @@ def test_the_manuals_python_examples_run(project):
     for page in PAGES:
         blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
         for number, block in enumerate(blocks):
-            project.write(f"test_{page.stem}_{number}.py", block)
+            named = re.match(r"# (\w+\.py)", block)
+            project.write(named[1] if named else f"test_{page.stem}_{number}.py", block)
     project.pytest().expect(0)
 
 
@@ -136,5 +139,5 @@ def test_the_reference_has_every_option_and_nothing_names_one_that_does_not_exis
     assert declared == {
         *re.findall(r"--armprof[\w-]*", (ROOT / "docs/reference.md").read_text("utf-8"))
     }
-    for file in (*PAGES, *ROOT.glob("examples/ci/*")):
+    for file in (*PAGES, *ROOT.glob("examples/ci/*"), *ROOT.glob("action/*")):
         assert {*re.findall(r"--armprof[\w-]*", file.read_text("utf-8"))} <= declared, file

@@ -158,7 +158,9 @@ def test_sides_run_one_at_a_time_when_two_would_not_fit_in_memory(project):
     """,
     )
     project.commit()
-    project.sleeping(SLOW).against(NO_LIMIT).expect(0, "one at a time").expect_slower("test_work")
+    project.sleeping(SLOW).against(NO_LIMIT, "-v").expect(0, "one at a time").expect_slower(
+        "test_work"
+    )
 
 
 def test_running_out_of_time_is_inconclusive_and_never_a_guess(project):

@@ -55,7 +55,9 @@ def test_every_kind_of_benchmark_is_stored_passes_and_then_fails_saying_what_gre
     run = project.sleeping(SLOW).gate("--junitxml=junit.xml")
 
     run.expect(1, "5 failed, 1 passed", **dict.fromkeys(KINDS, "regressed paired"))
-    assert re.search(r"test_call is \d+% slower \(\d+% to \d+%\); the limit is 50%", run.output)
+    assert re.search(
+        r"test_call is [\d.]+x as slow \([\d.]+x to [\d.]+x\); the limit is 50%", run.output
+    )
     assert re.search(r"inner .* of the increase", run.output)
     assert re.search(r"work \(work.py:4\) was edited, and adds", run.output)
     assert "pytest --armprof-update test_work.py::test_call" in run.output
@@ -118,12 +120,14 @@ def test_the_stored_check_gates_alone_and_flags_a_slack_baseline(project):
     run = project.sleeping(SLOW * 6).gate("--armprof-no-pairing")
     run.expect(1, "could see a slowdown of", test_work="regressed stored")
     project.sleeping(0.001).gate("--armprof-no-pairing").expect(
-        0, "gone slack", test_work="improved"
+        0, "beats its baseline", test_work="improved"
     )
 
 
 def test_a_missing_baseline_is_loud_and_fails_in_ci(project):
-    project.sleeping().gate().expect(0, "NOT COMPARED", "Nothing was compared", test_work="new")
+    project.sleeping().gate().expect(
+        0, "compared with nothing", "Nothing was compared", test_work="new"
+    )
     project.gate(CI="true").expect(1, "has no usable baseline", "1 failed")
 
 
@@ -265,7 +269,7 @@ def test_a_pull_request_may_add_rename_edit_and_accept(project):
         "test_work.py", imports + "".join(template.format(*t) for t in tests)
     )
 
-    run = project.against("--armprof-accept=test_new*", CI="true")
+    run = project.against("-v", "--armprof-accept=test_new*", CI="true")
 
     run.expect(
         0,

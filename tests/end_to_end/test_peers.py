@@ -86,7 +86,7 @@ ASV_SUITE = """
 def gate_with_dashboard(project, *arguments):
     """Runs PLUGIN_SUITE, and checks what pytest-benchmark's options and attributes lead to."""
     dashboard = project.root.with_name("dashboard.json")
-    options = "--strict-markers", "--benchmark-only", f"--benchmark-json={dashboard}"
+    options = "-v", "--strict-markers", "--benchmark-only", f"--benchmark-json={dashboard}"
     run = project.against(*options, *arguments)
     assert "No effect under --armprof: --benchmark-sort" in run.output, run.output
     assert run.benchmarks["test_call"]["group"] == "naps"
@@ -194,7 +194,7 @@ def test_pytest_codspeed_does_not_measure_beside_the_gate(project):
         """,
     )
     project.commit()
-    run = project.against("-p", "codspeed", "--strict-markers", "--armprof-threshold=900%")
+    run = project.against("-v", "-p", "codspeed", "--strict-markers", "--armprof-threshold=900%")
     run.expect(0, "1 deselected", "No effect under --armprof: --codspeed-max-time.")
     assert_each_timed_the_work(run, PLUGIN_TESTS | {"test_setup_gets_arguments"})
     assert not (project.root / ".codspeed").exists()

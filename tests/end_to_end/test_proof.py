@@ -52,7 +52,8 @@ def test_skips_on_either_side_are_told(project):
     test = project.root / "test_work.py"
     test.write_text(test.read_text().replace("def ", "@__import__('pytest').mark.skip\ndef "))
     run = project.against(CI="true").expect(1, test_module="uncompared")
-    assert run.report["notes"] == ["Skipped, so not compared: test_work.py::test_work"]
+    assert run.report["skipped"] == ["test_work.py::test_work"]
+    assert "1 uncompared, 1 skipped" in run.output
 
 
 @pytest.mark.parametrize("how", ["shell", "loader"])
@@ -112,7 +113,7 @@ def test_names_stay_text_in_junit_and_in_a_ci_log(project):
     )
     project.commit()
     run = project.sleeping(SLOW).against("--junitxml=junit.xml").expect(1, "error::b")
-    assert "slower" in ElementTree.parse(project.root / "junit.xml").find(".//failure").text
+    assert "as slow" in ElementTree.parse(project.root / "junit.xml").find(".//failure").text
     report = project.run(
         "-m", "pytest_armprof", "report", shutil.copy(project.report, project.root)
     )

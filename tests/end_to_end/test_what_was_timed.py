@@ -144,3 +144,11 @@ def test_a_leak_is_red_and_a_cache_that_fills_is_not(project):
     assert run.verdicts["test_leaks (retained_memory)"] == "regressed", run
     assert run.verdicts["test_caches (retained_memory)"] == "ok", run
     assert 500 < run.benchmarks["test_leaks (retained_memory)"]["new"] < 700
+
+
+@pytest.mark.needs("pytest_cov")
+def test_benchmarks_alone_do_not_trip_the_coverage_floor(project):
+    project.sleeping().write("work.py", LIBRARY.format(1) + "def work(): return 'done'\n")
+    project.write(".coveragerc", "[report]\nfail_under = 99\n")
+    project.pytest("-p", "pytest_cov", "--cov=work").expect(1)
+    project.pytest("-p", "pytest_cov", "--cov=work", "--armprof-only").expect(0)

@@ -29,7 +29,7 @@ from pytest_armprof.measure import jobs
 from pytest_armprof.measure.jobs.gating import GatingJob
 from pytest_armprof.measure.jobs.update import UpdateJob
 from pytest_armprof.measure.session import Session
-from pytest_armprof.model import WHOLE_TEST, Machine, Profile, Signature, Stats
+from pytest_armprof.model import WHOLE_TEST, Machine, Profile, Signature, Stats, numbered
 from pytest_armprof.names import short_hash
 from pytest_armprof.plugin import signatures
 from pytest_armprof.plugin.selection import FIXTURES, body_of
@@ -160,6 +160,7 @@ class InventedWorker:
     @contextmanager
     def scope(self, name):
         self.open_scopes.append(name)
+        numbered([])
         yield
         self.open_scopes.pop()
 
@@ -186,6 +187,7 @@ class InventedWorker:
 
         def profiler(target, *args, name=None):
             self.is_in_call = True
+            numbered([])  # As in a real worker, the plugin's own code runs when timing starts.
             target(*args)
             self.is_in_call = False
             plain = name or target.__name__.replace("<lambda>", "call")

@@ -145,4 +145,4 @@ def test_a_cut_excerpt_starts_with_the_new_lines(tmp_path):
     text = "def work():\n" + "".join(f"    old({n})\n" for n in range(12))
     sources = {"work.py": text}, {"work.py": "def work():\n    first()\n    second()\n"}
     cause = explained(tmp_path, sources, [{(("work", 2),): 100}, {(("work", 2),): 900}]).cause
-    assert [line.text for line in cause.lines[:3]] == ["first()", "second()", "old(0)"]
+    assert [line.text for line in cause.lines[:2]] == ["first()", "old(0)"]

@@ -132,15 +132,15 @@ def test_the_tools_other_forms(text, expected):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        (BLOCK(300) * 20, BLOCK(300) * 2 + BLOCK(900) * 18, "200% higher"),
+        (BLOCK(300) * 20, BLOCK(300) * 2 + BLOCK(900) * 18, "3.0x as high"),
         (BLOCK(300) * 20, BLOCK(300) * 18 + BLOCK(900) * 2, "all the runs together"),
         (BLOCK(10) + BLOCK(9000) * 3, BLOCK(30) + BLOCK(9000) * 3, "all the runs together"),
         (BLOCK(10) + BLOCK(9000), BLOCK(10) + "ERROR - invoke failed\n", "ran fewer times"),
         (BLOCK(300) * 5, BLOCK(300) * 4 + BLOCK(0), "now reads 0"),
         (BLOCK(0), BLOCK(0), "now reads 0"),
-        (BLOCK(5) + "INFO - MFCC took 4ms\n", BLOCK(5) + "INFO - MFCC took 12ms\n", "200% slower"),
-        (BLOCK(5) + "dsp_time_us=40\n", BLOCK(5) + "dsp_time_us=120\n", "200% slower"),
-        (BLOCK(5) + "DSP: 1,000 ticks\n", BLOCK(5) + "DSP: 3,000 ticks\n", "200% higher"),
+        (BLOCK(5) + "INFO - MFCC took 4ms\n", BLOCK(5) + "INFO - MFCC took 12ms\n", "3.0x as slow"),
+        (BLOCK(5) + "dsp_time_us=40\n", BLOCK(5) + "dsp_time_us=120\n", "3.0x as slow"),
+        (BLOCK(5) + "DSP: 1,000 ticks\n", BLOCK(5) + "DSP: 3,000 ticks\n", "3.0x as high"),
         (
             armnn([("a", 30)], 3) + armnn([("b", 50)], 3),
             armnn([("a", 300)], 3) + armnn([("b", 50)], 3),
