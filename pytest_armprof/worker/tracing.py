@@ -13,7 +13,6 @@ from typing import Any
 
 from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Trace
-from pytest_armprof.profiling.scopes import Scope
 from pytest_armprof.worker.reach import Code, Lines, reach_of_edits
 
 _OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -107,22 +106,21 @@ class Tracer:
         return self._on_first_call(frame)
 
     def _on_first_call(self, frame: FrameType) -> Any:
+        is_timed = self._is_timed()
+        # A function that opens a scope was called before the timing began, so it is seen only as
+        # a caller, at the latest when it closes the scope.
+        if is_timed and frame.f_back and (caller := self._code_of(frame.f_back.f_code)):
+            self._timed.setdefault(caller, set())
         # Timing starts and stops only in our own code. What has run untimed may now run timed.
         if frame.f_code.co_filename.startswith(_OWN_CODE):
             self._passed_over -= self._passed_over_untimed
             self._passed_over_untimed.clear()
-            # A function that opens a scope was called before the timing began, so it is seen only
-            # as the caller of the scope's __exit__.
-            caller = frame.f_back if frame.f_code is Scope.__exit__.__code__ else None
-            if caller and (opener := self._code_of(caller.f_code)):
-                self._timed.setdefault(opener, set())
             return None
         code = self._code_of(frame.f_code)
         if code is None:
             self._started_child |= frame.f_code.co_qualname in _STARTS_A_CHILD
             self._passed_over.add(id(frame.f_code))
             return None
-        is_timed = self._is_timed()
         seen = (self._timed if is_timed else self._untimed).setdefault(code, set())
         # In a test, a function may open a scope, and so time lines that have only run untimed.
         may_open_scope = self._is_in_test and not is_timed

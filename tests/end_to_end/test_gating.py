@@ -64,7 +64,7 @@ def test_every_kind_of_benchmark_is_stored_passes_and_then_fails_saying_what_gre
     assert "traceback" not in run.output.lower()
     assert project.root.with_name("ordinary.log").read_text() == "ran\n" * 3
     case = ElementTree.parse(project.root / "junit.xml").find(".//testcase[@name='test_call']")
-    assert "slower" in case.find("failure").text
+    assert "as slow" in case.find("failure").text
     assert float(case.find(".//property[@name='armprof_ratio']").get("value")) > 2
     project.pytest("--lf").expect(0, "5 passed")
     project.pytest("test_work.py::registered[1]").expect(0, "1 passed")

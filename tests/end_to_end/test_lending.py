@@ -33,10 +33,10 @@ def test_with_no_baseline_what_is_shared_is_a_fact_and_not_a_warning(project):
     project.write("README.md", "")
     project.write("work.py", sleeper(FAST) + "# A comment")
     run = project.against(CI="true").expect(0)
-    assert {name: (b["caveats"], b.get("notes")) for name, b in run.benchmarks.items()} == {
-        "test_model": ([], ["Both sides share models/net.onnx."]),
-        "test_other": ([], None),
-    }
+    shared = "Both sides share models/net.onnx."
+    found = {n: (b["caveats"], shared in b.get("notes", ())) for n, b in run.benchmarks.items()}
+    assert found == {"test_model": ([], True), "test_other": ([], False)}
+    assert shared not in run.output
 
 
 @pytest.mark.programs("git-lfs")
