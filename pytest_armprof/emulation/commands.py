@@ -19,6 +19,7 @@ from pytest_armprof.errors import ArmprofError, UnavailableError
 _QEMU = re.compile(r"qemu-(system-|execve-)?(aarch64|aarch64_be|arm|armeb)(-static|w?\.exe)?")
 # These run the rest of their words as a command.
 _LAUNCHERS = {"chrt", "env", "ionice", "nice", "nohup", "setarch", "stdbuf", "taskset", "timeout"}
+_SHELLS = {"sh", "bash", "dash", "zsh"}
 # Every other option of QEMU's user mode takes a value.
 _FLAGS = {"h", "help", "version", "singlestep", "one-insn-per-tb", "strace", "perfmap", "jitdump"}
 
@@ -47,6 +48,13 @@ def arm_command(
     def locate(word: str) -> str | None:
         return word if os.path.dirname(word) else shutil.which(word, path=search_path)
 
+    if os.path.basename(words[0]) in _SHELLS:
+        for word in re.findall(r"[\w.-]+", " ".join(words)):
+            if _QEMU.fullmatch(word):
+                raise ArmprofError(
+                    f"a shell hides {word}, whose own time says nothing about the time on Arm; "
+                    "make it the first word of the command, so that instructions are counted"
+                )
     has_launcher = os.path.basename(words[0]) in _LAUNCHERS
     for index, word in enumerate(words if has_launcher else words[:1]):
         launcher, rest = tuple(words[:index]), tuple(words[index + 1 :])

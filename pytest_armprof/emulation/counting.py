@@ -64,6 +64,7 @@ def count_instructions(
         start_offset = process.start_offset if process else 0
         qemu = Qemu(prepared, folder, environment, timeout, Path(scratch), start_offset)
         run = (qemu.run_with_plugin() if use_plugin else None) or qemu.run_with_log()
+        paths.move_new_files_back()
         run = replace(run, stdout=paths.restore(run.stdout), stderr=paths.restore(run.stderr))
         images = process.images(run.execution) if process else _firmware(command, folder)
     counts = count_by_function(run.execution.blocks, images)

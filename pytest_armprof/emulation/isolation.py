@@ -27,6 +27,8 @@ class StablePaths:
         # A whole word, or a value within it, as in --model=PATH or loader,file=PATH.
         self._path = re.compile(rf"(?<![^=:,])({starts})(?![^/:,])[^:,]*")
         self._folders: dict[str, str] = {}
+        # The folders that were made around a copy of the program, and the entry that leads to it.
+        self._mirrors: list[tuple[Path, Path, str]] = []
 
     def shorten(self, word: str) -> str:
         """The word, with a link in place of the folder of each path that may vary."""
@@ -48,12 +50,20 @@ class StablePaths:
         target = self._scratch / "project"
         for name in program.relative_to(source).parts:
             target.mkdir()
+            self._mirrors.append((target, source, name))
             for entry in source.iterdir():
                 if entry.name != name:
                     (target / entry.name).symlink_to(entry)
             source, target = source / name, target / name
         shutil.copy(program, target)
         return target
+
+    def move_new_files_back(self) -> None:
+        """Those that the program wrote beside its copy."""
+        for mirror, original, own in self._mirrors:
+            for entry in mirror.iterdir():
+                if entry.name != own and not entry.is_symlink():
+                    shutil.move(entry, original / entry.name)
 
     def _link(self, path: re.Match[str]) -> str:
         folder = path[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -96,6 +97,7 @@ class Qemu:
                 stderr=subprocess.PIPE,
                 encoding="utf-8",
                 errors="replace",
+                start_new_session=True,
                 **more,
             )
         except OSError as error:
@@ -115,6 +117,10 @@ class Qemu:
 
 
 def _kill_with_children(process: subprocess.Popen[str]) -> None:
+    # A guest's child may outlive it, and is then found only by its group.
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(process.pid).children(recursive=True):
             child.kill()

@@ -14,7 +14,7 @@ from pytest_armprof.gate.history import TestHistory
 from pytest_armprof.gate.problems import Problem
 from pytest_armprof.gate.stored import Backstop, Replaced, Stored
 from pytest_armprof.gate.usage import TestUsage
-from pytest_armprof.model import EMULATED, FIRST_TIME
+from pytest_armprof.model import EMULATED, FIRST_TIME, RETAINED
 
 # With fewer calls than this, a call that may not be repeated is still cold.
 _CALLS_TO_WARM_UP = 5
@@ -179,6 +179,8 @@ def count_suspects(histories: Iterable[TestHistory]) -> int:
 
 
 def _why_no_samples(benchmark: MeasuredBenchmark) -> Problem:
+    if benchmark.metric == RETAINED:
+        return problems.TOO_FEW_TO_LEAK
     if not tails.is_tail(benchmark.metric):
         return problems.no_reading(benchmark.metric, is_simulated=benchmark.is_exact)
     remedy = "raise --armprof-max-time"

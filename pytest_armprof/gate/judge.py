@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from pytest_armprof.gate import matching, notes, problems, reported_values, stored, verdict
+from pytest_armprof.gate import (
+    matching,
+    moved_work,
+    notes,
+    problems,
+    reported_values,
+    stored,
+    verdict,
+)
 from pytest_armprof.gate.benchmarks import MeasuredBenchmark, budget_applies, pattern_names, unit_of
 from pytest_armprof.gate.checking import TestChecks, checks_of, count_suspects
 from pytest_armprof.gate.checks import Decision, Result, settled
@@ -93,6 +101,7 @@ def _judge_test(checks: TestChecks, suspects: int) -> TestResult:
     }
     for largest, sizes in checks.benchmarks.sizes.items():
         judged[largest] = replace(judged[largest], curve=reported_values.curve_of(sizes, judged))
+    judged |= moved_work.uncompared_functions(checks.benchmarks.all, judged)
     finished = history.own.results[-1].new.finished
     gates_first_call = any(benchmark.metric == FIRST_TIME for benchmark in judged.values())
     return TestResult(

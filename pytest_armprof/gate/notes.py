@@ -12,7 +12,7 @@ from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.gate.values.calibration import LONG_RUN
 from pytest_armprof.gate.values.changes import names_of
 from pytest_armprof.gate.values.tests import Test
-from pytest_armprof.model import FIRST_TIME, TIME, Benchmark
+from pytest_armprof.model import FIRST_TIME, RETAINED, TIME, Benchmark
 from pytest_armprof.profiling.repeating import WHOLE
 from pytest_armprof.units import listed, percent, quantity
 
@@ -112,8 +112,10 @@ def notes_on(
     yield from _where_to_look(benchmark, results, checks)
     if measured.pairs:
         yield from _what_the_sides_had(benchmark, checks)
-    may_hide_cost = not (measured.own.calibration.rounds or checks.usage.is_untouched)
-    if benchmark.verdict == "ok" and may_hide_cost and 0 < benchmark.consecutive_calls < LONG_RUN:
+    if benchmark.verdict == "regressed" and measured.metric == RETAINED:
+        yield "It kept growing in every run of calls. A cache that is slow to fill does so too."
+    is_counted = measured.own.calibration.rounds
+    if benchmark.verdict == "ok" and not is_counted and 0 < benchmark.consecutive_calls < LONG_RUN:
         # Only two wordings, so that many benchmarks share one line of the summary.
         is_short = benchmark.consecutive_calls < 8
         rarely = "on only some calls" if is_short else "less often than once in 8 calls"

@@ -232,6 +232,19 @@ def endless_result(kind: str) -> Problem:
     )
 
 
+TOO_FEW_TO_LEAK = Problem(
+    "it makes only one call, which cannot show a leak", "give it more rounds", "missed"
+)
+
+
+def work_may_have_moved(functions: Iterable[str]) -> Problem:
+    return Problem(
+        f"its own count fell, but its work may have moved to {listed(functions)}",
+        f"if it calls that code, gate the whole program or keep the code inline; {ACCEPT}",
+        "missed",
+    )
+
+
 def no_reading(metric: str, *, is_simulated: bool) -> Problem:
     remedy = "gate that on a call or a scope"
     if is_simulated:

@@ -223,7 +223,8 @@ class Batches:
             median_limit /= 2
         sum_share = _WANTED_UNEVEN_SUM_ERROR if calibration.is_uneven else _WANTED_SUM_ERROR
         for path in self._largest_paths(new):
-            pair = pair_of(old, new, path) if calibration.is_untouched else None
+            is_rough = calibration.is_untouched and not calibration.is_uneven
+            pair = pair_of(old, new, path) if is_rough else None
             if (
                 pair
                 and max(abs(pair.typical), pair.summed) < _UNTOUCHED_CHANGE * calibration.threshold

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from pytest_armprof.errors import ArmprofError
 from pytest_armprof.escaping import printable
 from pytest_armprof.gate.tails import is_tail
 from pytest_armprof.model import FIRST_CALL, Signature
-from pytest_armprof.plugin import configuration
+from pytest_armprof.plugin import at_registration, configuration
 from pytest_armprof.plugin.extensions import hooks, instrument_named, why_unavailable
 from pytest_armprof.plugin.selection import marker_settings
 from pytest_armprof.plugin.signatures import signature
@@ -22,6 +23,7 @@ from pytest_armprof.profiling.calls import Call, RunCoroutine
 from pytest_armprof.profiling.counted import CountedCall
 from pytest_armprof.profiling.lazy_results import (
     consuming,
+    lazy_kind,
     lazy_parts,
     may_be_lazy,
     unfinished_part,
@@ -97,6 +99,8 @@ class FixtureProfiler(Profiler):
             instruments=[i for i in instruments if i.name not in elsewhere and not in_worker],
         )
         self._item = item
+        # So that an emulated program gets what conftests and earlier fixtures have set, too.
+        self._environment = at_registration()[0]
         units = [limit.unit for limit in marked.get("budget", ()) if not limit.metric]
         self._needs_counts = bool(marked.get("gate")) or any(unit != "ns" for unit in units)
         self._calls: dict[str, Signature] = {}
@@ -184,14 +188,18 @@ class FixtureProfiler(Profiler):
         self._consumed.add(key)
         return consuming(call, result)
 
-    def _finish_round(self, key: str, call: Call, result: object) -> None:
+    def _finish_round(self, key: str, call: Call, result: Any, is_last: bool) -> object:
+        for_test = result
         if self._worker and key not in self._endless:
+            if is_last and lazy_kind(result) and hasattr(result, "__next__"):
+                for_test, result = itertools.tee(result)
             unfinished = unfinished_part(result, call)
         else:
             # Here the test must get its result unconsumed, and no other call may be made.
             unfinished = next(lazy_parts(result, call), None) if self._is_timing else None
         if unfinished:
             self._endless[key] = unfinished[1]
+        return for_test
 
     def _check_last_result(self, key: str, call: Call, result: object) -> None:
         if self._is_timing and not may_be_lazy(result):

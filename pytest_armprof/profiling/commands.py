@@ -43,7 +43,7 @@ class Surroundings:
     """What a command under an emulator needs to know of the test that runs it."""
 
     recorder: Recorder
-    # The variables as the test began. The guest gets only those that the test has set since.
+    # The variables as pytest started. The guest gets only those that have been set since.
     environment: Mapping[str, str]
     root: str | None
     # Whether the test's gate or budget needs counts, even on a host that can run the program.

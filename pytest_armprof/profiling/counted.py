@@ -25,7 +25,7 @@ class CountedCall:
         node: Node,
         call: Call,
         run_coroutine: RunCoroutine,
-        finish_lazy: Callable[[object], None],
+        finish_lazy: Callable[[object, bool], object],
     ) -> None:
         assert call.rounds
         rounds, self._finish_lazy = call.rounds, finish_lazy
@@ -96,9 +96,9 @@ class CountedCall:
                     for _ in more:
                         self._run_coroutine(awaited(function(*args, **kwargs)))
                 elif may_be_lazy(result):
-                    self._finish_lazy(result)
+                    result = self._finish_lazy(result, self.left == 0)
                     for _ in more:
-                        self._finish_lazy(function(*args, **kwargs))
+                        self._finish_lazy(function(*args, **kwargs), False)
                 else:
                     for _ in more:
                         function(*args, **kwargs)

@@ -397,8 +397,9 @@ class Profiler:
         """Overridden to return a call that consumes its result, if the first one's was lazy."""
         return call
 
-    def _finish_round(self, key: str, call: Call, result: object) -> None:
-        """Overridden to consume a counted call's lazy result, inside the timed region."""
+    def _finish_round(self, key: str, call: Call, result: object, is_last: bool) -> object:
+        """Overridden to consume a lazy result inside the timed region. Returns the test's own."""
+        return result
 
     def _check_last_result(self, key: str, call: Call, result: object) -> None:
         """Overridden to notice that a counted call's result holds lazy objects."""

@@ -18,23 +18,24 @@ def lines(edits: Sequence[Edited] | None, most: int = 8, *, name_timed: bool = F
         return []
     functions = [edit for edit in edits if edit.kind == "function"]
     timed = [edit for edit in functions if edit.reach == "timed"]
-    first = "No Python function was edited."
+    first = "No Python function was added or edited."
     if functions:
         first = f"Timed {len(timed)} of {plural(len(functions), 'edited function')}."
     if missed := list(_not_timed(functions)):
         first += f" Not timed: {listed(missed, most)}"
     groups = {
         "Timed": [edit for edit in edits if edit.reach == "timed" and name_timed],
-        "No timed code reads": _those(edits, "value", "not run"),
+        "No timed line names": _those(edits, "value", "not run"),
         "No benchmark loads": _those(edits, "file", "not run"),
-        "Used, but its lines cannot be seen, as in native code or a child process": [
+        "May have run unseen, as in native code or a child process": [
             edit for edit in edits if edit.reach == "unknown"
         ],
     }
     others = [
         f"{title}: {listed(map(_place, group), most)}" for title, group in groups.items() if group
     ]
-    return [one_line(line) for line in (first, *others)]
+    shown = [first, *others] if functions or not others else others
+    return [one_line(line) for line in shown]
 
 
 def failure(edits: Sequence[Edited] | None) -> str | None:

@@ -106,9 +106,10 @@ def _with_notes(table: list[str], report: Report, *, verbose: bool) -> Lines:
 def notes_on_benchmarks(report: Report, *, verbose: bool) -> list[str]:
     """Each distinct note once, after the benchmarks that it is about."""
     about: dict[str, list[str]] = {}
+    in_table = {(b.test, b.metric) for b in report.benchmarks}
     for b in text.worst_first(report.benchmarks):
         remarks = text.remarks(b, verbose=verbose)
-        for note in (*_if_inconclusive(b), *remarks, *_readings(b, verbose=verbose)):
+        for note in (*_if_inconclusive(b), *remarks, *_readings(b, in_table, verbose=verbose)):
             about.setdefault(note, []).append(b.id)
     total = len(report.benchmarks)
     return [f"{one_line(_names(ids, total))}: {note}" for note, ids in about.items()]
@@ -123,12 +124,15 @@ def _notes(report: Report, *, verbose: bool) -> list[str]:
     return notes + text.skipped(report) if verbose else notes
 
 
-def _readings(benchmark: Benchmark, *, verbose: bool) -> list[str]:
-    """What the test itself asked to have read."""
+def _readings(
+    benchmark: Benchmark, in_table: set[tuple[str | None, str]], *, verbose: bool
+) -> list[str]:
+    """What the test itself asked to have read, unless that has a row of its own."""
     remarks = []
     if verbose and any(node.dropped for _, node in walk(benchmark.tree)):
         remarks.append("There were too many events to keep each one; the totals are exact.")
     facts = readings(benchmark.tree[0]) if benchmark.tree and benchmark.metric == "time" else []
+    facts = [fact for fact in facts if (benchmark.test, fact.partition(" ")[0]) not in in_table]
     if isinstance(factor := benchmark.info.get("real_time_factor"), float) and factor > 0:
         facts.append(f"real-time factor {factor:.3g} ({1 / factor:.0f}x faster than real time)")
     if heard := benchmark.info.get("heard"):

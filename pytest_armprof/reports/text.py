@@ -107,7 +107,11 @@ def added(old: float, new: float, unit: str) -> str:
 
 
 def change(benchmark: Benchmark) -> str:
-    return "" if benchmark.ratio is None else percent(benchmark.ratio - 1, signed=True)
+    if benchmark.ratio is None:
+        return ""
+    if benchmark.ratio >= 10:
+        return multiple(benchmark.ratio)
+    return percent(benchmark.ratio - 1, signed=True)
 
 
 def interval(bounds: tuple[float, float] | None) -> str:

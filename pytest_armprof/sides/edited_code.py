@@ -30,7 +30,13 @@ def edited_code(
     }
     functions, values = [], list[Edited]()
     for file, (old, new) in modules.items():
+        old_counts, new_counts = (Counter(key.name for key in s.functions) for s in (old, new))
+        replaced = (f for k, f in old.functions.items() if old_counts[k.name] != new_counts[k.name])
+        earlier = {function.syntax for function in replaced}
         for key, function in new.functions.items():
+            # As when its class is renamed, or another function of its name is added before it.
+            if old_counts[key.name] != new_counts[key.name] and function.syntax in earlier:
+                continue
             if edited := _edited_statements(old.functions.get(key) or gone.get(key), function):
                 lines = tuple(sorted({(s.first_line, s.last_line) for s in edited}))
                 start, end = function.lines[0], function.lines[-1]

@@ -46,6 +46,10 @@ class Function:
     line: int
     lines: range
 
+    @property
+    def syntax(self) -> tuple[str, ...]:
+        return self.head, *(statement.block + statement.syntax for statement in self.statements)
+
 
 class Module:
     """A file that is missing or cannot be parsed is empty, and has no ``tree``."""

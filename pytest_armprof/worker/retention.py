@@ -6,7 +6,7 @@ import gc
 from collections.abc import Callable
 from dataclasses import replace
 
-from pytest_armprof.model import Counter, Profile
+from pytest_armprof.model import Counter, Profile, Stats
 from pytest_armprof.profiling import clock
 from pytest_armprof.profiling.instruments import RetainedMemory
 
@@ -14,12 +14,13 @@ from pytest_armprof.profiling.instruments import RetainedMemory
 _LEAST_BYTES = 4096
 # Something may be kept by only one call in many, so a shorter run cannot show that nothing is.
 _FEWEST_CALLS = 64
+_LEAST_TIME = 3e8
 # No further run is started after this much time, or once this much is held.
 _MOST_TIME = 1e9
 _MOST_BYTES = 2**27
 
 
-def retained_per_call(call: Callable[[], Profile], most_calls: int) -> Profile:
+def retained_per_call(call: Callable[[], object], most_calls: int) -> Profile:
     """Runs of calls double in length until one keeps nothing. The last run gives the reading.
 
     All are under one trace, since a cache frees in one run what it allocated in an earlier one.
@@ -27,7 +28,8 @@ def retained_per_call(call: Callable[[], Profile], most_calls: int) -> Profile:
     instrument, started = RetainedMemory(), clock.now()
     instrument.open()
     try:
-        whole = replace(call().tree[0], children=(), counters={})
+        call()
+        whole = Stats("", "call", count=1, total=0, min=0, median=0, max=0)
         gc.collect()
         at_start, calls, left = instrument.read(), 1, most_calls - 1
         while calls <= left:
@@ -38,9 +40,10 @@ def retained_per_call(call: Callable[[], Profile], most_calls: int) -> Profile:
             kept = instrument.read() - before
             each = kept / calls if kept >= _LEAST_BYTES else 0
             whole = replace(whole, counters={instrument.name: Counter(each, "bytes", peak=True)})
-            is_level = not each and calls >= _FEWEST_CALLS
+            elapsed = clock.now() - started
+            is_level = not each and calls >= _FEWEST_CALLS and elapsed > _LEAST_TIME
             is_too_much = instrument.read() - at_start > _MOST_BYTES
-            if is_level or is_too_much or clock.now() - started > _MOST_TIME:
+            if is_level or is_too_much or elapsed > _MOST_TIME:
                 break
             calls, left = 2 * calls, left - calls
         return Profile((whole,))

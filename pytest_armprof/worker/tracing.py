@@ -11,11 +11,15 @@ from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
+from pytest_armprof.gate.values.calibration import LONG_RUN
 from pytest_armprof.gate.values.changes import EditedCode
 from pytest_armprof.gate.values.rounds import Trace
+from pytest_armprof.profiling import clock
 from pytest_armprof.worker.reach import Code, Lines, reach_of_edits
 
 _OWN_CODE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+# How long one call is repeated for, while some edited line has yet to run.
+_MOST_SECONDS = 0.2
 _STARTS_A_CHILD = {"Popen.__init__", "BaseProcess.start"}
 
 
@@ -67,8 +71,17 @@ class Tracer:
     def after_first_call(self, key: str, repeat: Callable[[], object]) -> None:
         """Call it when a measured call has been made once. ``repeat`` makes it once more."""
         self._first[key] = self._take_timed()
-        if any(code.is_edited for code in (*self._first[key], *self._untimed)):
+        loaded = {code.file for _, code in list(self._codes.values()) if code}
+        may_run = [f for f in self._edited.functions if f.file in loaded]
+        deadline = clock.seconds() + _MOST_SECONDS
+        # An edit may run only once a cache is warm, or only in every so many calls.
+        for _ in range(LONG_RUN if may_run or self._edited.values else 0):
             repeat()
+            timed = _joined([self._timed])
+            lines = {(code.file, line) for code, seen in timed.items() for line in seen}
+            has_all = all((f.file, first) in lines for f in may_run for first, _ in f.statements)
+            if has_all or clock.seconds() > deadline:
+                break
         self._repeated = _joined([self._repeated, self._take_timed()])
 
     def take(self) -> Trace:

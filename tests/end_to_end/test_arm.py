@@ -61,6 +61,45 @@ def test_a_baseline_from_another_class_of_machine_holds_to_the_instruction(examp
     assert "lost" not in run.output
 
 
+def test_a_gated_function_whose_work_moves_to_a_callee_is_not_improved(example):
+    source = (EXAMPLE / "dot_neon.c").read_text().replace("dot_s8", "moved", 1)
+    caller = """int32_t dot_s8(const int8_t *a, const int8_t *b, int n) {
+        volatile int32_t extra = moved(a, b, n / 4);
+        return moved(a, b, n);
+    }"""
+    example.write("dot_neon.c", source.replace(MAIN, f"__attribute__((noipa)) {caller}\n{MAIN}"))
+    subprocess.run(["make", "-sB"], cwd=example.root, check=True)
+    run = example.against("-k", "neon").expect(1, "its work may have moved to moved")
+    assert run.verdicts["test_neon::dot_s8"] == "uncompared"
+
+
+def test_a_shell_is_refused_an_orphan_is_ended_and_a_file_beside_the_program_is_kept(example):
+    source = """
+        #include <stdio.h>
+        #include <string.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            char path[4096] = "";
+            if (count > 1 && !fork()) sleep(1000);
+            readlink("/proc/self/exe", path, 4000);
+            return fclose(fopen(strcat(path, ".out"), "w"));
+        }
+    """
+    example.write("guest.c", source)
+    compiler = ["aarch64-linux-gnu-gcc", "-static", "guest.c", "-o", "guest"]
+    subprocess.run(compiler, cwd=example.root, check=True)
+    example.write(
+        "test_kernels.py",
+        """
+        def test_writes(profiler): profiler.command(["qemu-aarch64", "guest"])
+        def test_forks(profiler): profiler.command(["qemu-aarch64", "guest", "x"], timeout=1)
+        def test_shell(profiler): profiler.command(["sh", "-c", "qemu-aarch64 guest"])
+        """,
+    )
+    example.pytest().expect(1, "2 failed, 1 passed", "still running after 1 s", "a shell hides")
+    assert (example.root / "guest.out").exists()
+
+
 def test_counts_that_vary_are_sampled(example):
     example.write(
         "test_kernels.py",
@@ -92,10 +131,16 @@ def test_without_the_gate_a_test_sees_its_counts_and_only_the_variables_that_it_
     example.write(
         "test_kernels.py",
         """
-        def test_it(profiler, monkeypatch):
+        import pytest
+
+        @pytest.fixture
+        def early(monkeypatch):
+            monkeypatch.setenv("EARLY", "0")
+
+        def test_it(early, profiler, monkeypatch):
             monkeypatch.setenv("SET", "1")
             done = profiler.command(["./variables"], env={"GIVEN": "2"})
-            assert sorted(done.stdout.split()) == ["GIVEN=2", "SET=1"]
+            assert sorted(done.stdout.split()) == ["EARLY=0", "GIVEN=2", "SET=1"]
             assert profiler.results["variables/main"].counters["emulated_instructions"].value > 9
         """,
     )

@@ -60,7 +60,7 @@ def test_every_report_says_it_and_a_green_run_says_nothing_else(edited, tmp_path
     run = edited.against(NO_LIMIT, *options, "-p", "xdist", "-n", "2").expect(0)
     section = run.output.partition(" armprof =")[2].partition("Wrote")[0].splitlines()[1:]
     assert section[0].split() == ["verdict", "benchmark", "old", "new", "change"]
-    assert section[3:-1] == ["", SAID, "No timed code reads: UNREAD (lib.py:4)"]
+    assert section[3:-1] == ["", SAID, "No timed line names: UNREAD (lib.py:4)"]
     assert section[-1].startswith("2 ok, against HEAD (")
     assert SAID in page.read_text("utf-8")
     assert summary.read_text("utf-8").startswith(f"## Performance: 2 ok\n\n- `{SAID}`")
@@ -107,15 +107,46 @@ def test_code_that_a_child_runs_is_not_said_to_be_untimed(project):
     project.commit()
     project.write("tool.py", "def main():\n    return 2\n\nmain()\n")
     run = project.against(NO_LIMIT, "--armprof-require-timed=tool.py")
-    run.expect(0, "its lines cannot be seen", "main (tool.py:1)")
+    run.expect(0, "May have run unseen", "main (tool.py:1)")
     assert "Not timed" not in run.output
+
+
+def test_an_edit_that_only_some_calls_run_is_timed_and_red(project):
+    library = """
+        import itertools, time
+
+        CALLS = itertools.count(1)
+
+        def flush():
+            time.sleep({})
+
+        def write():
+            time.sleep(0.0005)
+            if next(CALLS) % 30 == 0:
+                flush()
+    """
+    project.write("lib.py", library.format(0))
+    project.write("test_it.py", "import lib\ndef test_it(profiler): profiler(lib.write)")
+    project.commit()
+    project.write("lib.py", library.format(0.08))
+    project.against().expect(1, "Timed 1 of 1 edited function.", test_it="regressed")
+
+
+def test_a_test_that_reads_a_counted_generator_is_traced_to_its_end(project):
+    library = "def rows():\n    yield 1\n\ndef never():\n    return {}\n"
+    project.write("lib.py", library.format(1))
+    test = "def test_it(benchmark): assert [*benchmark.pedantic(lib.rows, rounds=3)] == [1]"
+    project.write("test_it.py", f"import lib\n{test}")
+    project.commit()
+    project.write("lib.py", library.format(2))
+    project.against(NO_LIMIT).expect(0, "Not timed: never")
 
 
 def test_a_leak_is_red_and_a_cache_that_fills_is_not(project):
     library = """
         import collections
 
-        KEPT, RECENT = [], collections.deque(maxlen=300)
+        KEPT, RECENT = [], collections.deque(maxlen=10)
 
         def leaks():
             buffer = bytearray(20_000)
@@ -135,7 +166,8 @@ def test_a_leak_is_red_and_a_cache_that_fills_is_not(project):
             profiler(lib.leaks)
 
         def test_caches(profiler):
-            profiler(lib.caches)
+            with profiler.scope("once"):
+                lib.caches()
         """,
     )
     project.commit()

@@ -46,3 +46,8 @@ def test_only_what_changes_behaviour_is_an_edit(tmp_path, before, after, lines, 
 def test_moving_a_function_is_no_edit(tmp_path):
     first, other = OLD.split("def other")
     assert edited(tmp_path, f"def other{other}{first}").functions == ()
+
+
+def test_a_function_added_before_others_of_its_name_is_the_only_edit(tmp_path):
+    found = edited(tmp_path, OLD.replace("def other", "def other():\n    added()\ndef other"))
+    assert [(function.name, function.line) for function in found.functions] == [("other", 7)]

@@ -16,8 +16,6 @@ _SHORTEST_WATCH = 2e7
 
 # The longest batch, then the number of batches in the first round and in later ones.
 _BATCH_COUNTS = ((5e6, 10, 8), (2e8, 8, 6), (1e9, 4, 2), (math.inf, 1, 1))
-_UNTOUCHED_BATCHES = 6
-_LONG_BATCH = 1e7
 # A cost of twice the usual limit that is paid less often than this makes one call stand out.
 _FEWEST_CALLS = 16
 # One side's batches in one round may take this long, or as long as this many slow batches.
@@ -51,7 +49,8 @@ class Calibration:
     threads_are_pinned: bool = False
     beside_busy_threads: bool = False
     is_first: bool = True
-    # Whether it is known to run and open nothing that changed, so that a few batches will do.
+    # Whether it was seen to run and open nothing that changed, so that it needs less precision.
+    # It still makes as many calls in a row, since an edit may run in only a few of them.
     is_untouched: bool = False
     # Whether screening did not clear it. Starting workers is costly, so suspects run more batches.
     is_suspect: bool = False
@@ -62,8 +61,6 @@ class Calibration:
     def batches(self) -> int:
         """How many batches a round starts with."""
         first, later = next(row[1:] for row in _BATCH_COUNTS if self.batch_time <= row[0])
-        if self.is_untouched:
-            return min(later, _UNTOUCHED_BATCHES if self.batch_time < _LONG_BATCH else 2)
         if self.long_run:
             first = max(first, math.ceil(_FEWEST_CALLS / self.iterations))
         if self.is_uneven:
@@ -72,8 +69,8 @@ class Calibration:
 
     @property
     def long_run(self) -> int:
-        """How many batches hold enough calls to show a rare cost. 0 if none is looked for."""
-        if self.is_untouched or not 0 < self.batch_time <= LONGEST_WATCHED * self.iterations:
+        """How many batches hold enough calls to show a rare cost. 0 if the calls are too slow."""
+        if not 0 < self.batch_time <= LONGEST_WATCHED * self.iterations:
             return 0
         return math.ceil(max(LONG_RUN / self.iterations, _SHORTEST_WATCH / self.batch_time))
 
