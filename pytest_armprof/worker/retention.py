@@ -15,7 +15,7 @@ _LEAST_BYTES = 4096
 # Something may be kept by only one call in many, so a shorter run cannot show that nothing is.
 _FEWEST_CALLS = 64
 _LEAST_TIME = 3e8
-# No further run is started after this much time, or once this much is held.
+# No further run is started once the calls have taken this long, or this much is held.
 _MOST_TIME = 1e9
 _MOST_BYTES = 2**27
 
@@ -25,7 +25,7 @@ def retained_per_call(call: Callable[[], object], most_calls: int) -> Profile:
 
     All are under one trace, since a cache frees in one run what it allocated in an earlier one.
     """
-    instrument, started = RetainedMemory(), clock.now()
+    instrument, elapsed = RetainedMemory(), 0
     instrument.open()
     try:
         call()
@@ -33,14 +33,14 @@ def retained_per_call(call: Callable[[], object], most_calls: int) -> Profile:
         gc.collect()
         at_start, calls, left = instrument.read(), 1, most_calls - 1
         while calls <= left:
-            before = instrument.read()
+            before, started = instrument.read(), clock.now()
             for _ in range(calls):
                 call()
+            elapsed += clock.now() - started
             gc.collect()
             kept = instrument.read() - before
             each = kept / calls if kept >= _LEAST_BYTES else 0
             whole = replace(whole, counters={instrument.name: Counter(each, "bytes", peak=True)})
-            elapsed = clock.now() - started
             is_level = not each and calls >= _FEWEST_CALLS and elapsed > _LEAST_TIME
             is_too_much = instrument.read() - at_start > _MOST_BYTES
             if is_level or is_too_much or elapsed > _MOST_TIME:
