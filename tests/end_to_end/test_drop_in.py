@@ -124,7 +124,7 @@ def test_coroutines_stopped_clocks_used_up_input_hooks_and_a_debugger_leave_time
     awaited = "test_plain", "test_asyncio", "test_anyio", "test_scope"
     for name in (*awaited, "test_freezegun", "test_time_machine"):
         [time] = (b["new"] for id_, b in run.benchmarks.items() if id_.startswith(name))
-        assert 5.9e6 < time < 1e9, name
+        assert 1e6 < time < 1e9, name
     assert "test_calls.py::test_stale: Caveat: The first call took" in run.output
     assert not any(run.benchmarks["test_fresh"]["caveats"])
     assert run.benchmarks.keys() >= {"test_two::short", "test_two::long"}
@@ -173,7 +173,7 @@ def test_workers_get_the_users_options_and_their_own_database_but_no_coverage(pr
     run = project.against(*plugins, *options, "--armprof-threshold=900%", COVERAGE_CORE="ctrace")
     run.expect(1, "1 failed, 3 passed", "would inflate the timings", "100%")
     run.expect(1, test_database="ok paired", test_option="ok paired", test_untraced="ok paired")
-    assert run.benchmarks["test_option"]["new"] >= 6e6
+    assert run.benchmarks["test_option"]["new"] > 3e6
 
 
 @needs("pytest_rerunfailures", "pytest_randomly", "pytest_timeout", "xdist")

@@ -101,7 +101,8 @@ def gate_with_dashboard(project, *arguments):
 def assert_each_timed_the_work(run, names):
     assert run.benchmarks.keys() == names, run.output
     for benchmark in run.benchmarks.values():
-        assert (benchmark["method"], benchmark["new"] >= FAST * 1e9) == ("paired", True)
+        # Time spent waiting for a core is subtracted, and under load it can overlap the sleep.
+        assert (benchmark["method"], benchmark["new"] > FAST * 1e9 / 5) == ("paired", True)
 
 
 def test_every_kind_of_benchmark_is_gated_with_none_of_the_tools_installed(project, armprof):

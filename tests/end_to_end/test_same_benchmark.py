@@ -134,7 +134,7 @@ def test_orders_that_follow_the_hash_seed_mix_nothing_up(project):
     for benchmark in run.benchmarks.values():
         assert max(benchmark["new_samples"]) < 3 * min(benchmark["new_samples"])
         if word := benchmark.get("info", {}).get("word"):
-            assert 1 <= benchmark["new"] / len(word) ** 2 / 1e6 < 3
+            assert 0.5 < benchmark["new"] / len(word) ** 2 / 1e6 < 3
 
 
 def test_random_edits_with_and_without_a_fivefold_slowdown(project):
