@@ -1,8 +1,9 @@
-"""Naming the function that lost its vector instructions, when a count of instructions grew."""
+"""Naming the functions that lost their vector instructions, when a count of instructions grew."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from pytest_armprof.model import Benchmark, Change, Explanation
 from pytest_armprof.units import quantity
@@ -21,11 +22,14 @@ def lost_vector_instructions(
     if whole.new <= whole.old:
         return None
     parts = benchmark.changes or (whole,)
+    losses = []
     for part in sorted(parts, key=lambda part: part.old - part.new):
         share = min((part.new - part.old) / (whole.new - whole.old), 1)
         before, after = old.get(part.old_path or part.path, 0), new.get(part.path, 0)
         if share >= _LEAST_SHARE and (loss := _loss(part.old, before, after)):
-            return Explanation(f"{part.path} {loss}", part.path, share, sure=True)
+            losses.append(Explanation(f"{part.path} {loss}", part.path, share, sure=True))
+    if losses:
+        return replace(losses[0], summary=" ".join(loss.summary for loss in losses))
     # The scalar code may be in a function of another name.
     before, after = sum(old.values()), sum(new.values())
     if not path and (loss := _loss(whole.old, before, after)):

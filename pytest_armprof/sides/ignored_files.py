@@ -44,8 +44,9 @@ class IgnoredFiles:
     @cached_property
     def listing(self) -> Listing:
         """What each side gets a copy of."""
-        root = self._project.root
-        names = (n for n in self._project.ignored if not self._is_compiler_cache(n))
+        root, ignored = self._project.root, self._project.ignored
+        caches = set(filter(self._is_compiler_cache, ignored))
+        names = (name for name in ignored if caches.isdisjoint(with_parents(name)))
         return list_sources(
             {n: f"{root}/{n}" for n in names if n not in self.shared}, self._project
         )

@@ -83,11 +83,13 @@ class Project:
         """The ignored files and folders. A folder stands for all that is in it."""
         if self.repository is None:
             return [name for name in sorted(_NOT_SOURCE) if (self.root / name).exists()]
-        listed = (
+        listed = [
             prefix + name.rstrip("/")
             for prefix, repository in self._repositories.items()
             for name in repository.names("ls-files", "-zoi", "--exclude-standard", "--directory")
-        )
+        ]
+        # git lists the contents too of a folder with its own .gitignore, such as uv's environment.
+        environments = tuple(f"{name}/" for name in listed if is_environment(self.root / name))
         # git also lists a folder in which it tracks nothing, though not all of that is ignored.
         mixed = {str(folder) for file in self.untracked for folder in PurePosixPath(file).parents}
         return [
@@ -95,6 +97,7 @@ class Project:
             for name in listed
             if TOOL_FOLDERS.isdisjoint(name.split("/"))
             and not inside(str(self.root / name), str(self._baselines))
+            and not name.startswith((*environments, *self._folders_left_out))
             and name not in mixed
         ]
 

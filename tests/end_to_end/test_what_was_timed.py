@@ -60,7 +60,8 @@ def test_every_report_says_it_and_a_green_run_says_nothing_else(edited, tmp_path
     run = edited.against(NO_LIMIT, *options, "-p", "xdist", "-n", "2").expect(0)
     section = run.output.partition(" armprof =")[2].partition("Wrote")[0].splitlines()[1:]
     assert section[0].split() == ["verdict", "benchmark", "old", "new", "change"]
-    assert section[3:-1] == ["", SAID, "No timed line names: UNREAD (lib.py:4)"]
+    values = "Edited values that no timed line mentions: UNREAD (lib.py:4)"
+    assert section[3:-1] == ["", SAID, values]
     assert section[-1].startswith("2 ok, against HEAD (")
     assert SAID in page.read_text("utf-8")
     assert summary.read_text("utf-8").startswith(f"## Performance: 2 ok\n\n- `{SAID}`")

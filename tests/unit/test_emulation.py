@@ -14,6 +14,8 @@ from pytest_armprof.emulation.counting import count_instructions
 from pytest_armprof.emulation.demangling import function_name
 from pytest_armprof.emulation.log import read_log
 from pytest_armprof.errors import ArmprofError
+from pytest_armprof.gate.vectorisation import lost_vector_instructions
+from pytest_armprof.model import Benchmark, Change
 
 EXAMPLE = Path(__file__).parents[2] / "examples/edge/arm"
 A64 = ["aarch64-linux-gnu-gcc", "-O2"]
@@ -278,3 +280,14 @@ def test_a_block_that_an_interrupt_stopped_is_not_counted():
 )
 def test_functions_are_named_as_their_authors_wrote_them(symbol, name):
     assert function_name(symbol) == name
+
+
+def test_every_function_that_grew_by_losing_its_vector_instructions_is_named():
+    changes = Change("add", 100, 400), Change("dot", 100, 700), Change("copy", 100, 110)
+    benchmark = Benchmark("a", "regressed", "paired", 4, None, old=300, new=1210, changes=changes)
+    cause = lost_vector_instructions(benchmark, "", {"add": 40, "dot": 50, "copy": 30}, {"add": 5})
+    assert cause.name == "dot"
+    assert cause.summary == (
+        "dot lost its vector instructions: 50 -> 0. "
+        "add lost most of its vector instructions: 40 -> 5."
+    )

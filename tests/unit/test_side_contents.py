@@ -59,6 +59,27 @@ def test_tracked_files_are_on_both_sides_whatever_their_folder_is_called(project
     assert all((side.root / "inputs/node_modules/a.js").exists() for side in sides(project.root))
 
 
+@pytest.mark.parametrize("ignore_file", [".gitignore", "{}/.gitignore"])
+@pytest.mark.parametrize(
+    ("folder", "files", "is_copied"),
+    [
+        ("env", ["pyvenv.cfg", "bin/python"], False),
+        (".tox", ["py/pyvenv.cfg", "py/bin/python"], False),
+        (".kernel_cache", ["x86/kernel.so"], False),
+        ("data", ["models/a.onnx"], True),
+    ],
+)
+def test_a_folder_is_treated_alike_whichever_file_ignores_it(
+    project, sides, ignore_file, folder, files, is_copied
+):
+    project.write(ignore_file.format(folder), folder if ignore_file == ".gitignore" else "*")
+    project.commit()
+    for file in files:
+        project.write(f"{folder}/{file}", "")
+    for side in sides(project.root):
+        assert {(side.root / folder / file).exists() for file in files} == {is_copied}
+
+
 def test_paths_in_urls_and_in_ignored_text_lead_to_the_side(project, sides):
     root = project.root.resolve()
     project.write(".gitignore", ".env")
