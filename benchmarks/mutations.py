@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/mutations.py [COUNT]
 
-The faults are found from the syntax, and a seeded sample of them is tried. Each triples a constant,
-reverses a comparison, or drops one condition of an "and".
+The faults are found from the syntax. Each triples a constant, reverses a comparison, or drops one
+condition of an "and". With COUNT, only a seeded sample of them is tried.
 """
 
 import ast
@@ -17,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FILES = "paired", "checks", "stored", "recorded", "budget", "verdict", "policy"
-TESTS = "gate", "comparing", "error_rates", "measuring"
+# The quickest come first, since a run stops at its first failure.
+TESTS = "check_limits", "gate", "comparing", "tool_rules", "error_rates", "measuring"
 REVERSED = {ast.Lt: ast.GtE, ast.LtE: ast.Gt, ast.Gt: ast.LtE, ast.GtE: ast.Lt}
 
 
@@ -54,7 +55,7 @@ def passes(folder):
     return done.returncode == 0
 
 
-def main(folder, count="30"):
+def main(folder, count=None):
     for name in ("pytest_armprof", "tests"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "schemas", folder / "pytest_armprof/schemas")
@@ -62,8 +63,9 @@ def main(folder, count="30"):
     assert passes(folder), "the tests fail with no fault planted"
     paths = [folder / f"pytest_armprof/gate/{name}.py" for name in FILES]
     faults = [(path, *fault) for path in paths for fault in faults_in(path.read_bytes())]
+    tried = random.Random(0).sample(faults, int(count)) if count else faults
     caught = 0
-    for path, node, replacement in random.Random(0).sample(faults, int(count)):
+    for path, node, replacement in tried:
         sound = path.read_bytes()
         path.write_bytes(replaced(sound, node, replacement))
         if passes(folder):
@@ -72,7 +74,7 @@ def main(folder, count="30"):
         else:
             caught += 1
         path.write_bytes(sound)
-    print(f"the tests caught {caught} of {count}, from {len(faults)} possible faults")
+    print(f"the tests caught {caught} of {len(tried)}, from {len(faults)} possible faults")
 
 
 if __name__ == "__main__":
