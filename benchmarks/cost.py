@@ -82,21 +82,23 @@ def start_up(folder):
     print(f"start-up with the plugin unused: {median(ratios) - 1:+.1%}")
 
 
-def short_function(folder):
-    # timeit runs just after our turns, in the worker that took them.
-    source = """
-import timeit
+def short_function(folder, readings):
+    # timeit runs just after our turns, in the worker that took them. A worker runs in a copy of the
+    # project, so it writes its readings to a file outside.
+    source = f"""
+import os, timeit
 def short(a): return a * a + a * 3 - a // 2
 def test_it(profiler):
     profiler(short, 9)
     times = sorted(timeit.repeat("short(9)", number=25_000, repeat=21, globals=globals()))
-    if profiler.results["short"].count > 1 and "PYTEST_XDIST_WORKER" in __import__("os").environ:
-        print([profiler.results["short"].median, times[10] / 25e-6], file=open("times", "a"))
+    if profiler.results["short"].count > 1 and "PYTEST_XDIST_WORKER" in os.environ:
+        with open({str(readings)!r}, "a") as file:
+            print([profiler.results["short"].median, times[10] / 25e-6], file=file)
 """
     Path(folder, "test_it.py").write_text(source)
     for _ in range(3):
         pytest(folder, "-p", "armprof", "--armprof")
-    pairs = [json.loads(line) for line in Path(folder, "times").read_text().splitlines()]
+    pairs = [json.loads(line) for line in readings.read_text().splitlines()]
     ratio = median(ours / theirs for ours, theirs in pairs)
     print(
         f"a {median(theirs for _, theirs in pairs):.0f} ns function: {ratio - 1:+.1%} from timeit"
@@ -105,6 +107,6 @@ def test_it(profiler):
 
 if __name__ == "__main__":
     scopes()
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as outside:
         start_up(scratch)
-        short_function(scratch)
+        short_function(scratch, Path(outside, "readings"))
