@@ -85,10 +85,11 @@ class Paired:
         # Not simply the higher of the two, which on a noisy machine would always look slower.
         surely_grew = summed.centre > summed.margin(self._alpha)
         only_the_sum_grew = surely_grew and typical.centre <= self._limit < summed.centre
-        doubt = _decision("inconclusive", summed if only_the_sum_grew else typical)
+        change = summed if only_the_sum_grew else typical
         # What lies wholly over the limit gets the pairs that confirm it, even past the time limit.
-        is_plain = doubt.interval is not None and doubt.interval[0] > 1 + self.threshold
-        return More(doubt, needed=len(pairs) < ENOUGH_TO_FAIL or is_plain)
+        is_plain = change.ratio_interval()[0] > 1 + self.threshold
+        needed = len(pairs) < ENOUGH_TO_FAIL or is_plain
+        return More(_decision("inconclusive", change), needed)
 
     def is_suspect(self, samples: Samples) -> bool:
         """Whether the screening pairs did not pass it, or may still fail to."""
