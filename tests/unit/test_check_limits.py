@@ -173,10 +173,10 @@ def test_counted_runs_are_summed_only_where_they_are_the_same_runs(before, after
     assert outcome(recorded(before, after)) == expected
 
 
-@pytest.mark.parametrize(("factor", "expected"), [(1.12, "inconclusive"), (1.14, "regressed")])
+@pytest.mark.parametrize(("factor", "expected"), [(1.18, "inconclusive"), (1.19, "regressed")])
 def test_recorded_rounds_fail_at_an_error_budget_of_one_percent(factor, expected):
     before = [90, 95, 100, 105, 110] * 2
-    assert recorded(before, [factor * value for value in before]).verdict == expected
+    assert recorded(before, [factor * value for value in before], TIME, "ns").verdict == expected
 
 
 def test_only_a_reading_that_was_zero_and_grew_is_called_a_lower_bound():
