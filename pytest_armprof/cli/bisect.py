@@ -58,8 +58,8 @@ def _lines(found: Found, good: str, bad: str) -> Iterator[str]:
                 yield f"Cannot tell: {failure.explain(b, advise=False)}"
         return
     steps = [rise for rise in found.rises if rise.is_sure]
-    size = percent((first.ratio or 1) - 1)
-    yield f"\n{one_line(first.id)} is {size} slower at {bad} than at {good}."
+    size = text.slowdown(first.ratio or 1, is_time=text.is_time(first))
+    yield f"\n{one_line(first.id)} is {size} at {bad}, compared with {good}."
     if len(steps) > 1:
         yield f"It came in {len(steps)} separate steps."
     for rise in found.rises:

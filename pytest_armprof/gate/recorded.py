@@ -75,7 +75,7 @@ class Recorded:
         elif len(after) < len(before) and max(before) > 2 * max(min(before), *after):
             return problems.FEWER_RUNS
         elif ratio > limit and (is_steady or len(before) == len(after)):
-            note = "The typical run is not surely slower, so the ratio is of all runs together."
+            note = "No typical run is surely slower, so the ratio is of all the runs together."
             old = fmean(after) / ratio
             return Decision(
                 "regressed", "direct", ratio, None, self.threshold, old, fmean(after), (note,)

@@ -29,6 +29,7 @@ def test_a_later_benchmark_finds_the_commit_past_a_broken_one_in_a_dirty_tree(pr
     run = bisect(project, commits[0], "--", "-k", "work")
 
     run.expect(0, f"First slow commit: {commits[4]}", "Stepped over 1 commit", f"sleep({SLOW})")
+    run.expect(0, f"x as slow at HEAD, compared with {commits[0]}")
     assert (project.git("status", "--porcelain", "--ignored"), project.git("diff")) == before
 
 
