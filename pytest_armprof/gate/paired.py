@@ -87,8 +87,8 @@ class Paired:
         only_the_sum_grew = surely_grew and typical.centre <= self._limit < summed.centre
         change = summed if only_the_sum_grew else typical
         # What lies wholly over the limit gets the pairs that confirm it, even past the time limit.
-        is_plain = change.ratio_interval()[0] > 1 + self.threshold
-        needed = len(pairs) < ENOUGH_TO_FAIL or is_plain
+        is_over_limit = change.ratio_interval()[0] > 1 + self.threshold
+        needed = len(pairs) < ENOUGH_TO_FAIL or is_over_limit
         return More(_decision("inconclusive", change), needed)
 
     def is_suspect(self, samples: Samples) -> bool:

@@ -124,12 +124,12 @@ def test_a_pass_rests_on_a_95_percent_interval(error, expected):
     assert checks.is_acceptable(Estimate(0, error, 1000), 0.05) is expected
 
 
-def recorded(before, after, metric="cycles", unit="cycles", threshold=0.05):
+def recorded(before, after, metric="cycles", unit="cycles"):
     old, new = (
         Measurement("b", median(samples), tuple(samples), metric=metric, unit=unit)
         for samples in (before, after)
     )
-    return Recorded(old, threshold).judge(Samples((new,)))
+    return Recorded(old, 0.05).judge(Samples((new,)))
 
 
 @pytest.mark.parametrize(
@@ -184,11 +184,8 @@ def test_only_a_reading_that_was_zero_and_grew_is_called_a_lower_bound():
     assert "lower bound" not in recorded([0], [0]).notes[0]
 
 
-def process(value, cpu_share=1.0, spread=0.0, probe=1.0, **fields):
-    probes = {"loop": probe}
-    return Measurement(
-        "b", value, (value,), cpu_share=cpu_share, spread=spread, probes=probes, **fields
-    )
+def process(value, cpu_share=1.0, **fields):
+    return Measurement("b", value, (value,), cpu_share=cpu_share, probes={"loop": 1.0}, **fields)
 
 
 @pytest.mark.parametrize(
@@ -235,17 +232,18 @@ def test_one_process_of_an_exact_count_fails_the_stored_check():
 
 
 @pytest.mark.parametrize(
-    ("policy", "verdict", "over_budget", "expected"),
+    ("given", "over_budget", "expected"),
     [
-        (Policy(accept_slower=True), "regressed", False, (True, False)),
-        (Policy(accept_slower=True), "regressed", True, (False, True)),
-        (Policy(accept_slower=True), "uncompared", False, (False, True)),
-        (Policy(accept_slower=True), "ok", False, (False, False)),
+        ("regressed", False, (True, False)),
+        ("regressed", True, (False, True)),
+        ("uncompared", False, (False, True)),
+        ("ok", False, (False, False)),
     ],
 )
-def test_an_update_accepts_a_slowdown_and_nothing_else(policy, verdict, over_budget, expected):
+def test_an_update_accepts_a_slowdown_and_nothing_else(given, over_budget, expected):
     new = 11 if over_budget else 9
-    applied = policy.apply(Benchmark("b", verdict, None, None, None, new=new, budget=10))
+    benchmark = Benchmark("b", given, None, None, None, new=new, budget=10)
+    applied = Policy(accept_slower=True).apply(benchmark)
     assert (applied.accepted, applied.failed) == expected
 
 
