@@ -226,6 +226,8 @@ class Benchmarks:
             return self._history.paired.problem or problems.ADDED
         if paired.pairs and not scopes.old:
             return problems.ADDED
+        if paired.pairs and paired.problem and paired.problem.severity == "new":
+            return problems.LOST_BY_OLD_SIDE
         return paired.problem or self._test.not_paired
 
     def _budget(self, call: CallHistory, paths: Sequence[str], metric: str) -> float | None:

@@ -184,6 +184,10 @@ def opened_working_tree(name: str) -> Problem:
 # Running the same benchmark on both sides.
 
 ADDED = Problem("the old code has no such benchmark", "", "new")
+LOST_BY_OLD_SIDE = Problem(
+    "the old code ran it at first, but not in a later process",
+    f"make the test measure the same calls in every run; {ACCEPT}",
+)
 UNMATCHED_CALL = Problem(
     "the test's calls changed, and nothing says which of the old ones this is",
     "give each call a name=",

@@ -17,13 +17,16 @@ from pytest_armprof.sides.usage import UsageRecorder
 from pytest_armprof.worker.protocol import Launcher, LaunchOptions, Worker, WorkerError, WorkerSpec
 
 _NOT_COLLECTED = "it was not collected there; its id must be the same in every run"
+_NO_LONGER_COLLECTED = "only an earlier worker collected it; a test may have changed its files"
 
 
 class RunningTest:
     """One test in one worker. It can only go forward, so to go back it runs the test again."""
 
-    def __init__(self, worker: Worker, wanted: str, collected: CollectedTest | None) -> None:
-        self.worker, self._collected = worker, collected
+    def __init__(
+        self, worker: Worker, collected: CollectedTest | None, collection_error: str | None
+    ) -> None:
+        self.worker, self._collected, self._collection_error = worker, collected, collection_error
         self._stopped_at: ReachedCall | None = None
         #: The seconds that a step may sit idle, if there is a limit.
         self.idle_limit: float | None = None
@@ -31,7 +34,6 @@ class RunningTest:
         #: The calls of its first run, and how each run ended.
         self.calls: list[ReachedCall] = []
         self.endings: list[Finished] = []
-        self._collection_error = None if collected else worker.collection.error_of(wanted)
         if collected is None:
             self.endings.append(Finished("failed", self._collection_error or _NOT_COLLECTED))
 
@@ -98,6 +100,17 @@ class _Slot:
     start_error: WorkerError | None = None
     # Each of the tests as this worker collected it, by the id that it was asked for.
     collected: dict[str, CollectedTest] = field(default_factory=dict)
+    # The ids of those that this worker or one before it collected.
+    ever_collected: set[str] = field(default_factory=set)
+
+    def collection_error(self, test: str) -> str | None:
+        """None if the worker collected the test, or if this side does not have it."""
+        assert self.worker
+        if test in self.collected:
+            return None
+        if error := self.worker.collection.error_of(test):
+            return error
+        return _NO_LONGER_COLLECTED if test in self.ever_collected else None
 
 
 class WorkerPair:
@@ -154,7 +167,8 @@ class WorkerPair:
         if slot.start_error:
             raise slot.start_error
         assert slot.worker
-        self._running.append(RunningTest(slot.worker, test.id, slot.collected.get(test.id)))
+        collected, error = slot.collected.get(test.id), slot.collection_error(test.id)
+        self._running.append(RunningTest(slot.worker, collected, error))
         return self._running[-1]
 
     def stop(self, *, old: bool) -> None:
@@ -198,6 +212,7 @@ class WorkerPair:
             found = {test.name: test for test in slot.worker.collection.tests}
             matched = matching.same_tests(list(found), [test.name for test in slot.tests])
             slot.collected = {wanted.id: found[name] for wanted, name in matched.old_of.items()}
+            slot.ever_collected.update(slot.collected)
             loaded += slot.worker.collection.loaded_files
         self._at_start |= self.recorder.opened(at_start=True) | self.recorder.loaded(loaded)
 

@@ -7,6 +7,7 @@ from invented import World
 
 from pytest_armprof.gate.values import rounds
 from pytest_armprof.profiling import clock
+from pytest_armprof.worker.protocol import StalledError, WorkerError
 
 LIB = "def work(n):\n    spend(n * {})\ndef other(n):\n    spend(n * 1e6)\nORDER = {}"
 TEST = "import pytest, lib\ndef test_it(profiler):\n    {}"
@@ -190,6 +191,38 @@ def test_a_benchmark_of_code_that_did_not_exist_is_new(world):
     new["test_it.py"] += "\ndef test_fresh(profiler):\n    profiler(lib.fresh, 1)"
     run = world.keep(files()).write(new).against()
     assert (run.verdicts, run.failed) == ({"test_it": "ok", "test_fresh": "new"}, False)
+
+
+@pytest.mark.parametrize("ending", [StalledError, WorkerError])
+def test_a_test_that_the_old_side_deleted_was_not_added(world, ending):
+    other = {"test_other.py": TEST.format("profiler(lib.other, 1)").replace("_it", "_other")}
+    world.keep(files() | other).write(files(cost=5e5) | other)
+
+    def delete_tests_and_end(worker):
+        if worker.is_old:
+            for file in worker.root.glob("test_*.py"):
+                file.unlink()
+            worker.kill()
+            raise ending(worker, "the worker ended")
+
+    world.on_run = delete_tests_and_end
+    run = world.against()
+    assert run.verdicts == {"test_it": "uncompared", "test_other": "uncompared"}
+    assert "only an earlier worker collected it" in run.benchmarks["test_other"].reason
+
+
+@pytest.mark.parametrize("later_test", ["", TEST.format("pass")])
+def test_a_call_that_the_old_side_made_only_at_first_was_not_added(world, later_test):
+    world.keep(files()).write(files(cost=5e5))
+
+    def replace_test(worker):
+        if worker.is_old:
+            (worker.root / "test_it.py").write_text(later_test)
+
+    world.on_run = replace_test
+    run = world.against()
+    assert (run.verdicts, run.failed) == ({"test_it": "uncompared"}, True)
+    assert "the old code ran it at first" in run.benchmarks["test_it"].reason
 
 
 def test_a_confirmed_regression_outlives_the_old_side(world):
