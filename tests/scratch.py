@@ -38,9 +38,6 @@ class Run:
     output: str
     report: dict
 
-    def __repr__(self):
-        return f"exit status {self.status}\n{self.output}"
-
     @property
     def benchmarks(self):
         """By id, without the file."""

@@ -70,11 +70,12 @@ def work():
 """
 TEST = """
 import os, subprocess, sys
-import calc
+import calc, pytest
 
 def output(command):
     return subprocess.check_output(command, text=True).strip()
 
+@pytest.mark.armprof(exclusive="EXCLUSIVE" in os.environ)
 def test_work(profiler):
     with open("side.txt") as side, open(os.environ["LOG"], "a") as log:
         print(side.read(), {way}, file=log)
@@ -194,15 +195,16 @@ def test_each_side_runs_its_own_version_and_changes_nothing_of_the_users(tmp_pat
     install(project, choices)
     before = contents(project.root, elsewhere)
 
-    run = project.against()
+    # Beside a live new side, an old side that waits for the disk could be killed as stalled.
+    run = project.against(EXCLUSIVE="1")
 
-    assert set(log.read_text().splitlines()) == {"old old", "new new", "destroyed"}, run
+    assert set(log.read_text().splitlines()) == {"old old", "new new", "destroyed"}, run.output
     assert contents(project.root, elsewhere) == before
 
     project.commit()
     project.write(module, PACKAGE.format(version="new") + "UNUSED = 1\n")
     run = project.against("--armprof-threshold=1000", CI="true").expect(0, test_work="ok paired")
-    assert run.benchmarks["test_work"]["caveats"] == [], run
+    assert run.benchmarks["test_work"]["caveats"] == [], run.output
 
 
 def test_the_first_five_projects_use_every_choice():

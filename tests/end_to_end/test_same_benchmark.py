@@ -154,4 +154,4 @@ def test_random_edits_with_and_without_a_fivefold_slowdown(project):
     assert "regressed" not in project.against(CI="true").verdicts.values()
     write(edits.slowed(before, after, rng))
     run = project.against(CI="true")
-    assert run.status == 1 or "so not compared" in run.output, run
+    assert run.status == 1 or "so not compared" in run.output, run.output

@@ -124,8 +124,8 @@ def test_an_edit_behind_a_warm_cache_is_said_not_to_be_timed(committed):
 def test_an_edit_that_none_of_them_runs_is_green_and_silent(committed):
     committed.write("lib.py", LIBRARY.format(seconds=FAST, unused=1))
     run = committed.against("--armprof-threshold=300%", CI="true").expect(0)
-    assert set(run.verdicts.values()) == {"ok"}, run
-    assert not any(benchmark["caveats"] for benchmark in run.benchmarks.values()), run
+    assert set(run.verdicts.values()) == {"ok"}, run.output
+    assert not any(benchmark["caveats"] for benchmark in run.benchmarks.values()), run.output
     assert "(first_call)" not in run.output
 
 

@@ -174,8 +174,8 @@ def test_a_leak_is_red_and_a_cache_that_fills_is_not(project):
     project.commit()
     project.write("lib.py", library.format("KEPT.append(buffer[:500])", "RECENT.append(buffer)"))
     run = project.against(NO_LIMIT, "--armprof-gate-on=retained_memory=50%")
-    assert run.verdicts["test_leaks (retained_memory)"] == "regressed", run
-    assert run.verdicts["test_caches (retained_memory)"] == "ok", run
+    assert run.verdicts["test_leaks (retained_memory)"] == "regressed", run.output
+    assert run.verdicts["test_caches (retained_memory)"] == "ok", run.output
     assert 500 < run.benchmarks["test_leaks (retained_memory)"]["new"] < 700
 
 
