@@ -4,6 +4,7 @@ The product starts up to six, so that no hash seed or memory layout biases every
 matter to a fivefold difference, and starting them is a third of the cost of a gate that fails.
 """
 
+import gc
 import os
 import runpy
 import sys
@@ -11,14 +12,21 @@ import sys
 
 def use_one_server():
     from pytest_armprof.measure import round as rounds
+    from pytest_armprof.worker.forks import ForkLauncher
 
     assert rounds._server_number(1) is not None
     rounds._server_number = lambda round_number: None
+    assert ForkLauncher._start_spare
+    ForkLauncher._start_spare = lambda launcher, options: None
 
 
 class Plugin:
     def pytest_sessionstart(self):
         use_one_server()
+
+    def pytest_unconfigure(self):
+        # pytest now collects garbage several times, which is a twentieth of a small gate's cost.
+        gc.freeze()
 
 
 if __name__ == "__main__":

@@ -103,9 +103,8 @@ class ForkLauncher:
             self._servers.pop(next(iter(self._servers))).kill()
         spare, self._spare = self._spare, None
         server = spare or self._new_server(options)
-        # Two start in about the time of one.
         if not spare:
-            self._spare = self._new_server(options)
+            self._start_spare(options)
         try:
             server.wait_until_ready()
             if preloads:
@@ -114,6 +113,10 @@ class ForkLauncher:
             server.kill()
             raise
         return server
+
+    def _start_spare(self, options: LaunchOptions) -> None:
+        """Two servers start in about the time of one."""
+        self._spare = self._new_server(options)
 
     def _new_server(self, options: LaunchOptions) -> ForkServer:
         """It reads pytest's settings in the new side, but its Python finds no side's code."""
