@@ -273,7 +273,8 @@ def _old_side_problem(result: RoundResult) -> Problem | None:
     if _inputs_changed(result):
         return problems.OTHER_PARAMETERS
     if old.is_absent:
-        return problems.ADDED
+        # The old test files are chosen only for a test that was collected from them.
+        return problems.ADDED if result.test_files == "new" else problems.LOST_BY_OLD_SIDE
     stopped_short = old.finished.outcome != "passed" and result.added_calls
     if not (old.error or stopped_short):
         return None

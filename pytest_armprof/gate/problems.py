@@ -185,8 +185,8 @@ def opened_working_tree(name: str) -> Problem:
 
 ADDED = Problem("the old code has no such benchmark", "", "new")
 LOST_BY_OLD_SIDE = Problem(
-    "the old code ran it at first, but not in a later process",
-    f"make the test measure the same calls in every run; {ACCEPT}",
+    "the old code had it at first, but not in a later process",
+    f"look for a test that changes test files, or whose calls vary between runs; {ACCEPT}",
 )
 UNMATCHED_CALL = Problem(
     "the test's calls changed, and nothing says which of the old ones this is",

@@ -1,6 +1,7 @@
 """From two versions of a project to verdicts, on an invented clock."""
 
 import itertools
+from pathlib import Path
 
 import pytest
 from invented import World
@@ -211,6 +212,26 @@ def test_a_test_that_the_old_side_deleted_was_not_added(world, ending):
     assert "only an earlier worker collected it" in run.benchmarks["test_other"].reason
 
 
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("")])
+def test_a_test_that_the_old_side_lost_before_the_first_round_was_not_added(world, damage):
+    # The old version of an edited test is run once while the rounds are planned.
+    other = TEST.format("profiler(lib.other, 1)").replace("_it", "_other")
+    world.keep(files() | {"test_other.py": other + "\n    lib.other(1)"})
+    world.write(files(cost=5e5) | {"test_other.py": other})
+
+    def damage_test(worker):
+        if worker.root.joinpath("test_it.py").exists() and is_old_code(worker):
+            damage(worker.root / "test_it.py")
+
+    def is_old_code(worker):
+        return worker.root.joinpath("lib.py").read_text() == (world.old / "lib.py").read_text()
+
+    world.on_run = damage_test
+    run = world.against()
+    assert (run.verdicts, run.failed) == ({"test_it": "uncompared", "test_other": "ok"}, True)
+    assert "the old code had it at first" in run.benchmarks["test_it"].reason
+
+
 @pytest.mark.parametrize("later_test", ["", TEST.format("pass")])
 def test_a_call_that_the_old_side_made_only_at_first_was_not_added(world, later_test):
     world.keep(files()).write(files(cost=5e5))
@@ -222,7 +243,7 @@ def test_a_call_that_the_old_side_made_only_at_first_was_not_added(world, later_
     world.on_run = replace_test
     run = world.against()
     assert (run.verdicts, run.failed) == ({"test_it": "uncompared"}, True)
-    assert "the old code ran it at first" in run.benchmarks["test_it"].reason
+    assert "the old code had it at first" in run.benchmarks["test_it"].reason
 
 
 def test_a_confirmed_regression_outlives_the_old_side(world):
