@@ -25,7 +25,7 @@ class Plugin:
         use_one_server()
 
     def pytest_unconfigure(self):
-        # pytest now collects garbage several times, which is a twentieth of a small gate's cost.
+        # On exit pytest collects garbage, a twentieth of a small gate's cost. This skips it.
         gc.freeze()
 
 

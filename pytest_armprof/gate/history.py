@@ -272,8 +272,10 @@ def _old_side_problem(result: RoundResult) -> Problem | None:
         return None
     if _inputs_changed(result):
         return problems.OTHER_PARAMETERS
+    if result.deleted_by_old_side:
+        return problems.old_code_deleted(result.deleted_by_old_side[0])
     if old.is_absent:
-        # The old test files are chosen only for a test that was collected from them.
+        # The other choices are tried only for a test that the old side is known to have had.
         return problems.ADDED if result.test_files == "new" else problems.LOST_BY_OLD_SIDE
     stopped_short = old.finished.outcome != "passed" and result.added_calls
     if not (old.error or stopped_short):

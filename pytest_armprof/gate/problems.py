@@ -185,8 +185,8 @@ def opened_working_tree(name: str) -> Problem:
 
 ADDED = Problem("the old code has no such benchmark", "", "new")
 LOST_BY_OLD_SIDE = Problem(
-    "the old code had it at first, but not in a later process",
-    f"look for a test that changes test files, or whose calls vary between runs; {ACCEPT}",
+    "the old code is run several times, and had this benchmark in only some of those runs",
+    f"look for a test that rewrites test files or inputs, or whose calls vary; {ACCEPT}",
 )
 UNMATCHED_CALL = Problem(
     "the test's calls changed, and nothing says which of the old ones this is",
@@ -214,6 +214,13 @@ TOO_FEW_PAIRS = Problem(
 
 def old_code_fails(error: str) -> Problem:
     return Problem(f"the old code no longer runs: {error}", ACCEPT)
+
+
+def old_code_deleted(name: str) -> Problem:
+    return Problem(
+        f"the old code deleted {name} from its copy, which may be why it lacks this benchmark",
+        ACCEPT,
+    )
 
 
 def old_code_skips(reason: str) -> Problem:

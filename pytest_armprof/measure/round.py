@@ -77,6 +77,7 @@ class Runner:
                         result = Sampler(workers, request, self._rng, take_samples).run()
                     results.append(replace(result, seconds=clock.seconds() - before))
             self.other_old_tests |= workers.other_old_tests
+            results = _with_deleted_files(results, self.sides_of[group[0].test])
             results = _with_shared_overhead(results, clock.seconds() - started)
             yield from zip(group, results, strict=True)
         self._last_ended = clock.seconds()
@@ -115,6 +116,16 @@ def _spec(side: Side, tests: list[CollectedTest], earlier: list[SideRun | None])
     functions = [run.collected.attribute for run in earlier if run and run.collected]
     is_known = len(functions) == len(tests) and all(functions)
     return WorkerSpec(side, files=files, functions=tuple(set(functions)) if is_known else None)
+
+
+def _with_deleted_files(results: list[RoundResult], sides: Sides) -> list[RoundResult]:
+    if not any(result.old_side_lacks_benchmark for result in results):
+        return results
+    deleted = sides.deleted_by_old_side()
+    return [
+        replace(result, deleted_by_old_side=deleted) if result.old_side_lacks_benchmark else result
+        for result in results
+    ]
 
 
 def _with_shared_overhead(results: list[RoundResult], total: float) -> list[RoundResult]:

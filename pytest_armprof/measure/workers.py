@@ -17,7 +17,7 @@ from pytest_armprof.sides.usage import UsageRecorder
 from pytest_armprof.worker.protocol import Launcher, LaunchOptions, Worker, WorkerError, WorkerSpec
 
 _NOT_COLLECTED = "it was not collected there; its id must be the same in every run"
-_NO_LONGER_COLLECTED = "only an earlier worker collected it; a test may have changed its files"
+_NO_LONGER_COLLECTED = "the test was collected, but was gone when the worker was restarted"
 
 
 class RunningTest:
@@ -104,7 +104,7 @@ class _Slot:
     ever_collected: set[str] = field(default_factory=set)
 
     def collection_error(self, test: str) -> str | None:
-        """None if the worker collected the test, or if this side does not have it."""
+        """Why the worker lacks the test. None if it has it, or if this side never had it."""
         assert self.worker
         if test in self.collected:
             return None

@@ -44,6 +44,11 @@ class Side:
     def environment(self) -> Environment:
         return self.paths.environment
 
+    @property
+    def given_files(self) -> set[str]:
+        """The files that it had before any test ran."""
+        return self.checkout.files | self.own_extras | self.copied.keys()
+
     def variables(self, inherited: Mapping[str, str]) -> dict[str, str]:
         variables = self.paths.variables(inherited) | dict(self.own_variables)
         programs = [str(folder / "bin") for folder in self.packages]
@@ -51,7 +56,7 @@ class Side:
 
     def remove_leftovers(self) -> None:
         """Delete the files that tests have created, such as data that they generated."""
-        known = self.checkout.files | self.own_extras | self.copied.keys()
+        known = self.given_files
         for folder, folders, files in os.walk(self.root):
             prefix = Path(folder).relative_to(self.root).as_posix() + "/"
             names = {name: (prefix + name).removeprefix("./") for name in (*folders, *files)}
@@ -77,6 +82,15 @@ class Sides:
         assert self.changes
         files = self.changes.files | self.changes.test_files
         return edited_code(self.old.root.joinpath, self.new.root.joinpath, files)
+
+    def deleted_by_old_side(self) -> tuple[str, ...]:
+        """The files that both sides were given, and that only the new one still has."""
+        assert self.old
+        return tuple(
+            name
+            for name in sorted(self.old.given_files & self.new.given_files)
+            if not os.path.lexists(self.old.root / name) and os.path.lexists(self.new.root / name)
+        )
 
     def share_bytecode(self) -> None:
         """Give the old side what the new side has compiled."""

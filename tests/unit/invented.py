@@ -124,6 +124,7 @@ class InventedWorker:
             path = self.path_of(name)
             module = self.modules[name] = ModuleType(name)
             tools = {"__import__": self.load, "spend": self.spend, "scope": self.scope}
+            tools["folder"] = self.root
             vars(module).update(__builtins__=vars(builtins) | tools, __file__=str(path))
             exec(compile(path.read_text(), str(path), "exec"), vars(module))
         return self.modules[name]

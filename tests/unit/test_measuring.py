@@ -209,11 +209,14 @@ def test_a_test_that_the_old_side_deleted_was_not_added(world, ending):
     world.on_run = delete_tests_and_end
     run = world.against()
     assert run.verdicts == {"test_it": "uncompared", "test_other": "uncompared"}
-    assert "only an earlier worker collected it" in run.benchmarks["test_other"].reason
+    assert "was gone when the worker was restarted" in run.benchmarks["test_other"].reason
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text("")])
-def test_a_test_that_the_old_side_lost_before_the_first_round_was_not_added(world, damage):
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [(Path.unlink, "deleted test_it.py"), (lambda file: file.write_text(""), "in only some")],
+)
+def test_a_test_that_the_old_side_lost_before_any_round_was_not_added(world, damage, reason):
     # The old version of an edited test is run once while the rounds are planned.
     other = TEST.format("profiler(lib.other, 1)").replace("_it", "_other")
     world.keep(files() | {"test_other.py": other + "\n    lib.other(1)"})
@@ -229,7 +232,29 @@ def test_a_test_that_the_old_side_lost_before_the_first_round_was_not_added(worl
     world.on_run = damage_test
     run = world.against()
     assert (run.verdicts, run.failed) == ({"test_it": "uncompared", "test_other": "ok"}, True)
-    assert "the old code had it at first" in run.benchmarks["test_it"].reason
+    assert reason in run.benchmarks["test_it"].reason
+
+
+def test_a_call_whose_input_the_old_side_deleted_was_not_added(world):
+    body = "for file in folder.glob('*.txt'): profiler(lib.work, 10)"
+    world.keep(files(body) | {"a.txt": ""}).write(files(body, cost=5e5))
+
+    def delete_input(worker):
+        if worker.is_old:
+            (worker.root / "a.txt").unlink(missing_ok=True)
+
+    world.on_run = delete_input
+    run = world.against()
+    assert (run.verdicts, run.failed) == ({"test_it": "uncompared"}, True)
+    assert "the old code deleted a.txt" in run.benchmarks["test_it"].reason
+
+
+def test_a_file_that_both_sides_delete_does_not_fail_an_added_call(world):
+    body = "for n in lib.ORDER: profiler(lib.work, n, name=f'n{n}')"
+    world.keep(files(body, order=[1]) | {"lock": ""}).write(files(body, order=[1, 2]))
+    world.on_run = lambda worker: (worker.root / "lock").unlink(missing_ok=True)
+    run = world.against()
+    assert (run.verdicts, run.failed) == ({"test_it::n1": "ok", "test_it::n2": "new"}, False)
 
 
 @pytest.mark.parametrize("later_test", ["", TEST.format("pass")])
@@ -243,7 +268,7 @@ def test_a_call_that_the_old_side_made_only_at_first_was_not_added(world, later_
     world.on_run = replace_test
     run = world.against()
     assert (run.verdicts, run.failed) == ({"test_it": "uncompared"}, True)
-    assert "the old code had it at first" in run.benchmarks["test_it"].reason
+    assert "in only some of those runs" in run.benchmarks["test_it"].reason
 
 
 def test_a_confirmed_regression_outlives_the_old_side(world):
