@@ -275,7 +275,7 @@ def _old_side_problem(result: RoundResult) -> Problem | None:
     if result.deleted_by_old_side:
         return problems.old_code_deleted(result.deleted_by_old_side[0])
     if old.is_absent:
-        # The other choices are tried only for a test that the old side is known to have had.
+        # The old side gets its own test files only if the planner found this test in them.
         return problems.ADDED if result.test_files == "new" else problems.LOST_BY_OLD_SIDE
     stopped_short = old.finished.outcome != "passed" and result.added_calls
     if not (old.error or stopped_short):

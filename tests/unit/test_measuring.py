@@ -227,6 +227,7 @@ def test_a_test_that_the_old_side_lost_before_any_round_was_not_added(world, dam
             damage(worker.root / "test_it.py")
 
     def is_old_code(worker):
+        # The planner's workers do not set is_old.
         return worker.root.joinpath("lib.py").read_text() == (world.old / "lib.py").read_text()
 
     world.on_run = damage_test
